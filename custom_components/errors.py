@@ -1,0 +1,17 @@
+"""The errors that are the user's to fix. The runner prints them as one line, with no traceback."""
+
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """A setting, folder or model cannot be used. The message names the cause."""
+
+
+class CaseRefusedError(InputError):
+    """One case cannot be used. The other cases of a run go on."""
+
+
+def check_choice(key: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a ``value`` of the setting ``key`` that is not among ``choices``, and list them."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{key} is {value!r}; choose from {', '.join(choices)}")
