@@ -1,0 +1,44 @@
+"""Small layers that the blocks share.
+
+Every block takes and returns images of shape (N, C, H, W) and keeps them channels-last in memory, where a row of
+pixels is also a sequence of tokens. Linear maps are 1×1 convolutions, which need no reshaping.
+"""
+
+import torch
+from torch import Tensor, nn
+
+
+def pointwise(in_channels: int, out_channels: int, bias: bool = False) -> nn.Conv2d:
+    """A linear map of each pixel's channels."""
+    return nn.Conv2d(in_channels, out_channels, 1, bias=bias)
+
+
+def depthwise(channels: int, kernel_size: tuple[int, int], bias: bool = False) -> nn.Conv2d:
+    """A filter for each channel, zero-padded to keep the image's size."""
+    padding = (kernel_size[0] // 2, kernel_size[1] // 2)
+    return nn.Conv2d(channels, channels, kernel_size, padding=padding, groups=channels, bias=bias)
+
+
+def to_tokens(image: Tensor) -> Tensor:
+    """(N, C, H, W) → (N, H·W, C), pixels in row-major order. A view, for a channels-last image."""
+    return image.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+def to_image(tokens: Tensor, height: int, width: int) -> Tensor:
+    """(N, H·W, C) → (N, C, H, W), the inverse of :func:`to_tokens`."""
+    return tokens.reshape(tokens.shape[0], height, width, tokens.shape[2]).permute(0, 3, 1, 2)
+
+
+class InstanceNorm(nn.GroupNorm):
+    """Instance norm as a group norm with one channel a group, whose CPU kernel reads channels-last images in place."""
+
+    def __init__(self, channels: int, affine: bool = False) -> None:
+        super().__init__(channels, channels, affine=affine)
+
+
+class ChannelNorm(nn.LayerNorm):
+    """Layer norm over the channels of each pixel of an (N, C, H, W) image."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = torch.layer_norm(x.permute(0, 2, 3, 1), self.normalized_shape, self.weight, self.bias, self.eps)
+        return x.permute(0, 3, 1, 2)
