@@ -1,0 +1,32 @@
+"""Process-wide and layout choices that make large convolutions fast without changing their results."""
+
+import ctypes
+import platform
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_Layered = TypeVar("_Layered", torch.Tensor, nn.Module)
+
+
+def keep_freed_memory() -> None:
+    """Let glibc reuse freed memory instead of mapping, zeroing and unmapping pages for every large tensor.
+
+    It holds for the rest of the process, and does nothing with another C library.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def channels_last(item: _Layered) -> _Layered:
+    """Store a batch, or (in place) a network's kernels, with the channel axis innermost."""
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+    if isinstance(item, torch.Tensor):
+        return item.contiguous(memory_format=layouts.get(item.ndim, torch.contiguous_format))
+    for parameter in item.parameters():
+        parameter.data = channels_last(parameter.data)
+    return item
