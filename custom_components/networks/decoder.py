@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu_
 
-from custom_components.networks.layers import InstanceNorm, pointwise
+from custom_components.networks.instance_norm import InstanceNorm
+from custom_components.networks.layers import pointwise
 
 
 class ResidualBlock(nn.Module):

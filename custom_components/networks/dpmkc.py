@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from custom_components.networks.layers import InstanceNorm, depthwise, pointwise
+from custom_components.networks.instance_norm import InstanceNorm
+from custom_components.networks.layers import depthwise, pointwise
 
 
 class SeparableConv(nn.Module):

@@ -8,6 +8,14 @@ import torch
 from torch import Tensor, nn
 
 
+def is_eager() -> bool:
+    """False while a graph is recorded for export or compilation, which needs standard operations.
+
+    TorchScript cannot compile this, so call it under an ``if not torch.jit.is_scripting()`` of its own.
+    """
+    return not (torch.jit.is_tracing() or torch.compiler.is_compiling() or torch.compiler.is_exporting())
+
+
 def pointwise(in_channels: int, out_channels: int, bias: bool = False) -> nn.Conv2d:
     """A linear map of each pixel's channels."""
     return nn.Conv2d(in_channels, out_channels, 1, bias=bias)
@@ -27,13 +35,6 @@ def to_tokens(image: Tensor) -> Tensor:
 def to_image(tokens: Tensor, height: int, width: int) -> Tensor:
     """(N, H·W, C) → (N, C, H, W), the inverse of :func:`to_tokens`."""
     return tokens.reshape(tokens.shape[0], height, width, tokens.shape[2]).permute(0, 3, 1, 2)
-
-
-class InstanceNorm(nn.GroupNorm):
-    """Instance norm as a group norm with one channel a group, whose CPU kernel reads channels-last images in place."""
-
-    def __init__(self, channels: int, affine: bool = False) -> None:
-        super().__init__(channels, channels, affine=affine)
 
 
 class ChannelNorm(nn.LayerNorm):

@@ -14,9 +14,9 @@ def gumbel_noise(logits: Tensor) -> Tensor:
     """
     starts, size = 16384, logits.shape[2]
     uniform = torch.rand(starts + size - 1, device=logits.device).clamp_min(1e-10)
-    windows = uniform.log().neg().log().neg().unfold(0, size, 1)
+    table = uniform.log().neg().log().neg().to(torch.promote_types(logits.dtype, torch.float32))
     picks = torch.randint(starts, [logits.shape[0] * logits.shape[1]], device=logits.device)
-    return windows.index_select(0, picks).view(logits.shape)
+    return table.unfold(0, size, 1).index_select(0, picks).view(logits.shape)
 
 
 class PromptRouter(nn.Module):
@@ -37,10 +37,10 @@ class PromptRouter(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         logits = to_tokens(self.router(x))
         if self.training:
-            logits = logits + gumbel_noise(logits)
+            logits = gumbel_noise(logits).add_(logits)
         picks = logits.detach().max(dim=2).indices
         prompt = self.pool.gather(0, picks.flatten()).view(picks.shape)
         if self.training:
-            soft = logits.softmax(dim=2) @ self.pool.detach()
-            prompt = prompt + (soft - soft.detach())
+            soft = logits.softmax(dim=2) @ self.pool.detach().to(logits.dtype)
+            prompt = prompt + (soft - soft.detach()).to(prompt.dtype)
         return to_image(prompt.unsqueeze(2), x.shape[2], x.shape[3])

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from custom_components.networks.layers import is_eager
+
 
 def linear_scan(decay: Tensor, drive: Tensor) -> Tensor:
     """Return every state of ``h[t] = decay[t] · h[t − 1] + drive[t]``, starting from ``h[−1] = 0``.
@@ -22,8 +24,8 @@ def linear_scan(decay: Tensor, drive: Tensor) -> Tensor:
         >>> linear_scan(torch.full((1, 3, 1), 0.5), torch.ones(1, 3, 1)).flatten()
         tensor([1.0000, 1.5000, 1.7500])
     """
-    if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips the branch only if this test stands alone)
-        if not (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+    if not torch.jit.is_scripting():  # noqa: SIM102
+        if is_eager():
             return _InPlaceScan.apply(decay, drive)
     states = drive.clone()
     for first, gap, weight in _sweeps(decay):

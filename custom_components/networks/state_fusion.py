@@ -23,13 +23,15 @@ class StateFusion(nn.Module):
         )
 
     def forward(self, states: Tensor) -> Tensor:
-        weights = self.weigh(states)
-        weights = (weights / (weights.sum(dim=1, keepdim=True) + 1e-6)).split(1, dim=1)
+        raw = self.weigh(states)
+        weights = (raw / (raw.sum(dim=1, keepdim=True) + 1e-6)).split(1, dim=1)
+        # PyTorch's CPU kernel returns wrong gradients for a dilated depth-wise filter in channels-last bfloat16.
+        layout = torch.contiguous_format if raw.is_cpu and raw.element_size() < 4 else torch.channels_last
         filters = self.filters.split(self.group_sizes)
         fused = []
         for index, group in enumerate(states.split(self.group_sizes, dim=1)):
             dilation = index + 1
-            group = group.contiguous(memory_format=torch.channels_last)
+            group = group.contiguous(memory_format=layout)
             group = nn.functional.pad(group, [dilation, dilation, dilation, dilation], mode="replicate")
             group = torch.conv2d(group, filters[index], dilation=[dilation, dilation], groups=self.group_sizes[index])
             fused.append(group * weights[index])

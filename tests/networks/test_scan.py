@@ -2,15 +2,8 @@ import pytest
 import torch
 
 from custom_components.networks import linear_scan
+from tests.networks.devices import DEVICES
 from tests.reference.sfada_net import step_by_step_scan
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
 
 
 def states_and_gradients(scan, decay, drive, upstream):

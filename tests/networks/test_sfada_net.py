@@ -1,3 +1,4 @@
+import copy
 import io
 
 import pytest
@@ -6,16 +7,10 @@ import torch
 from custom_components.errors import InputError
 from custom_components.networks import SFADANet, sapm
 from custom_components.networks.prompt import gumbel_noise
+from tests.networks.devices import DEVICES, needs_cuda
 from tests.reference.sfada_net import PlainSFADANet, plain_name
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 TABLE_6 = [(False, "none"), (False, "plain"), (False, "sapm"), (True, "none"), (True, "sapm")]
-
-
-@pytest.fixture(autouse=True)
-def seed():
-    torch.manual_seed(0)
 
 
 def perturbed(**options):
@@ -60,6 +55,18 @@ def test_float32_inference_matches_the_plain_network_in_float64(device):
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         found, expected = network.to(device).forward_features(x.to(device)), plain.forward_features(x.double())
     torch.testing.assert_close(found, expected, rtol=0, atol=2e-3, check_dtype=False, check_device=False)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_float32_gradients_match_float64(device):
+    network, x = perturbed(width=4).eval().to(device), torch.randn(2, 4, 64, 48, device=device)
+    exact = copy.deepcopy(network).double()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for model, inputs in (network, x), (exact, x.double()):
+            model(inputs).square().mean().backward()
+    for (name, found), expected in zip(network.named_parameters(), exact.parameters(), strict=True):
+        if found.grad is not None:  # the router learns in training mode only
+            assert (found.grad - expected.grad).norm() <= 0.03 * expected.grad.norm() + 1e-6, name
 
 
 def test_every_parameter_learns():
@@ -109,9 +116,19 @@ def test_torchscript_survives_saving_and_takes_any_size(dpmkc, mamba):
             torch.testing.assert_close(scripted.forward_features(x), network.forward_features(x), rtol=0, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_fixed_size_export_holds_only_standard_operations():
+    network, x = perturbed(width=2).eval(), torch.randn(1, 4, 32, 32)
+    traced = torch.jit.trace(network, x, check_trace=False)
+    assert "PythonOp" not in str(traced.inlined_graph)
+    x = torch.randn_like(x)
+    torch.testing.assert_close(traced(x), network(x), rtol=0, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("device", "dtype"),
     [
+        ("cpu", torch.bfloat16),
         pytest.param("cuda", torch.bfloat16, marks=needs_cuda),
         pytest.param("cuda", torch.float16, marks=needs_cuda),
     ],
