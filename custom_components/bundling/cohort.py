@@ -1,0 +1,98 @@
+"""The cases of a run: the user's, or phantoms."""
+
+import contextlib
+import hashlib
+import logging
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from custom_components.arguments import Count, Location, Natural, checked
+from custom_components.cases import Case, find_cases, write_phantoms
+from custom_components.errors import InputError
+from custom_components.transforms import SiteShift
+
+logger = logging.getLogger(__name__)
+
+
+class Cohort:
+    """The cases in ``dataset_dir``, sorted by name, which is the order of an adaptation stream.
+
+    Args:
+        dataset_dir: without it, phantoms are generated.
+        label_scheme: see ``find_cases``.
+        sequence_order: see ``find_cases``.
+        phantoms: how many to generate.
+        phantom_site: the simulated site that they come from, if any.
+    """
+
+    @checked
+    def __init__(
+        self,
+        dataset_dir: Location | None = None,
+        label_scheme: str | None = None,
+        sequence_order: str | Sequence[str] | None = None,
+        phantoms: Count = 4,
+        phantom_site: str | None = None,
+    ) -> None:
+        self.is_phantoms = dataset_dir is None
+        if dataset_dir is None:
+            logger.info("No dataset_dir was given: running on %d generated phantoms, not on real scans.", phantoms)
+            self._scratch = tempfile.TemporaryDirectory()
+            dataset_dir, label_scheme = self._scratch.name, None
+            write_phantoms(Path(dataset_dir), phantoms, site=SiteShift(phantom_site) if phantom_site else None)
+        self.location = Path(dataset_dir)
+        self.cases = find_cases(self.location, label_scheme, sequence_order)
+
+    def describe(self) -> dict[str, Any]:
+        with ThreadPoolExecutor(4) as pool:
+            digest = hashlib.sha256(b"".join(pool.map(_digest, self.cases)))
+        return {"cases": len(self.cases), "phantoms": self.is_phantoms, "sha256": digest.hexdigest()}
+
+
+class TrainingCohort(Cohort):
+    """Cases for ``training`` and for ``validation``: those of ``val_dir``, or else a fifth of the cohort."""
+
+    @checked
+    def __init__(
+        self,
+        dataset_dir: Location | None = None,
+        val_dir: Location | None = None,
+        label_scheme: str | None = None,
+        sequence_order: str | Sequence[str] | None = None,
+        phantoms: Count = 10,
+        seed: Natural = 0,
+    ) -> None:
+        super().__init__(dataset_dir, label_scheme, sequence_order, phantoms)
+        if val_dir is None:
+            held_out = np.random.default_rng(seed).permutation(len(self.cases))[: max(1, len(self.cases) // 5)]
+            self.validation = [self.cases[index] for index in sorted(held_out)]
+        else:
+            try:
+                self.validation = find_cases(val_dir, label_scheme, sequence_order)
+            except InputError as error:
+                raise InputError(f"val_dir: {error}") from None
+        reserved = {source.path.resolve() for case in self.validation for source in case.images.values()}
+        self.training = [
+            case
+            for case in self.cases
+            if case not in self.validation and reserved.isdisjoint(s.path.resolve() for s in case.images.values())
+        ]
+        if not self.training:
+            raise InputError(f"{self.location} has no case left for training once those for validation are set aside")
+        self.cases = self.training + self.validation
+
+
+def _digest(case: Case) -> bytes:
+    """Of the case's name and its files' content, so that moving the data does not make a new run."""
+    digest = hashlib.sha256(repr((case.name, case.label_scheme, case.problem is None)).encode())
+    files = {repr((sequence, source.volume)): source.path for sequence, source in case.images.items()}
+    for role, path in (files | ({"label": case.label} if case.label else {})).items():
+        digest.update(role.encode())
+        with contextlib.suppress(OSError), path.open("rb") as file:  # reading the case will report it
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.digest()

@@ -1,0 +1,46 @@
+"""Loading weights: all of them, into the right network, or not at all."""
+
+import hashlib
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from custom_components.errors import InputError
+
+#: Where checkpoints keep the state dict: MONAI's handlers, VISTA's authors, Lightning.
+_WRAPPERS = ("model", "model_state_dict", "state_dict")
+
+
+def load_weights(network: nn.Module, path: Path) -> None:
+    """Load a state dict, bare or wrapped, with or without the ``module.`` prefix of data-parallel training."""
+    if not path.is_file():
+        raise InputError(f"the weights {path} are missing")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, ValueError, OSError) as error:
+        raise InputError(f"{path} is damaged, or holds more than plain weights, and was not loaded") from error
+    if isinstance(content, Mapping):
+        content = next((content[key] for key in _WRAPPERS if isinstance(content.get(key), Mapping)), content)
+    if not isinstance(content, Mapping) or not all(isinstance(value, torch.Tensor) for value in content.values()):
+        raise InputError(f"{path} does not hold a state dict")
+
+    weights, wanted = {str(key).removeprefix("module."): value for key, value in content.items()}, network.state_dict()
+    faults = [f"{key} is absent" for key in wanted if key not in weights]
+    faults += [f"{key} is not in the network" for key in weights if key not in wanted]
+    faults += [
+        f"{key} has the shape {tuple(weights[key].shape)}, not {tuple(value.shape)}"
+        for key, value in wanted.items()
+        if key in weights and weights[key].shape != value.shape
+    ]
+    if faults:
+        raise InputError(f"{path} holds the weights of another network: {faults[0]} ({len(faults)} differences in all)")
+    if not all(value.isfinite().all() for value in weights.values()):
+        raise InputError(f"{path} holds weights that are NaN or infinite")
+    network.load_state_dict(weights)
+
+
+def file_hash(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,0 +1,32 @@
+"""Where a case's files are."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Source(NamedTuple):
+    """A sequence's file and, in a 4-D file, the index of its volume."""
+
+    path: Path
+    volume: int | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """One examination, found but not yet read.
+
+    Attributes:
+        name: unique within its cohort; outputs are named after it.
+        images: the sequences found, by their names in ``SEQUENCES``.
+        label: the reference segmentation, if there is one.
+        label_scheme: the scheme that the user or ``dataset.json`` declared.
+        problem: why the names alone already rule the case out.
+    """
+
+    name: str
+    images: Mapping[str, Source]
+    label: Path | None = None
+    label_scheme: str | None = None
+    problem: str | None = None

@@ -1,0 +1,62 @@
+"""``dataset.json``, as the Decathlon and nnU-Net write it: the order of the sequences and the label scheme."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from custom_components.cases.naming import parse_sequence_order
+from custom_components.cases.schemes import SCHEMES
+from custom_components.errors import InputError
+
+_LEVEL_NAMES = {1: r"o?edema|whole|snfh|^ed$|^wt$", 3: r"^(gd[- _])?enhancing|^et$"}
+
+
+class Description:
+    """The ``dataset.json`` in ``folder`` or its parent (``imagesTr`` lies below it). Empty if there is none."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = next(
+            (path for path in (folder / "dataset.json", folder.parent / "dataset.json") if path.is_file()), None
+        )
+        try:
+            self.content = dict(json.loads(self.path.read_bytes())) if self.path else {}
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.path} is not a JSON object: {error}") from error
+
+    def sequence_order(self) -> tuple[str, ...] | None:
+        channels = self.content.get("channel_names") or self.content.get("modality")
+        if not isinstance(channels, dict):
+            return None
+        names = [channels[number] for number in sorted(channels)]
+        return parse_sequence_order(names, f"the channel list of {self.path} (sequence_order overrides it)")
+
+    def label_scheme(self) -> str | None:
+        """The first scheme with the declared values, and with oedema and enhancing tumour where they are declared."""
+        labels = self.content.get("labels")
+        if not isinstance(labels, dict):
+            return None
+        entries = [_entry(key, value) for key, value in labels.items()]
+        values = set().union(*(entry.values for entry in entries)) - {0}
+        declared = {}
+        for level, pattern in _LEVEL_NAMES.items():
+            for entry in entries:
+                if re.search(pattern, entry.name):
+                    inner = [other.values for other in entries if other.values < entry.values]
+                    declared[level] = entry.values.difference(*inner)
+        for name, scheme in SCHEMES.items():
+            meanings = {level: {value for value in scheme if scheme[value] == level} for level in _LEVEL_NAMES}
+            if scheme.keys() == values and meanings == declared:
+                return name
+        return None
+
+
+class _Entry(NamedTuple):
+    name: str
+    values: frozenset[int]
+
+
+def _entry(key: str, value: Any) -> _Entry:
+    """The Decathlon maps a value to a name; nnU-Net maps a name to a value, or to the values of a region."""
+    name, values = (value, key) if key.isdigit() else (key, value)
+    return _Entry(str(name).lower(), frozenset(int(digits) for digits in re.findall(r"\d+", str(values))))

@@ -1,0 +1,70 @@
+"""How a file's grid relates to the standard one: axes towards right, anterior and superior, cropped to the brain."""
+
+from dataclasses import dataclass
+
+import nibabel as nib
+import numpy as np
+from nibabel import orientations
+from scipy import ndimage
+
+from custom_components.cases.nifti import affine_mm
+
+Box = tuple[slice, ...]
+_RAS = orientations.axcodes2ornt("RAS")
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A file's grid. Going to the standard axes only flips and permutes, so it loses nothing.
+
+    Attributes:
+        header: the file's header.
+        orientation: for each axis of the file, the standard axis and direction nearest to it.
+        shape: the whole grid's shape, in standard axes.
+        affine: from indices in standard axes to world millimetres.
+    """
+
+    header: nib.Nifti1Header
+    orientation: np.ndarray
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @classmethod
+    def of(cls, image: nib.Nifti1Image) -> "Geometry":
+        affine, shape = affine_mm(image), image.shape[:3]
+        orientation = orientations.io_orientation(affine)
+        standard_shape = tuple(shape[axis] for axis in np.argsort(orientation[:, 0]))
+        return cls(image.header, orientation, standard_shape, affine @ orientations.inv_ornt_aff(orientation, shape))
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """Voxel sizes in mm, in standard axes, without the header's float32 rounding."""
+        return tuple(round(float(size), 5) for size in nib.affines.voxel_sizes(self.affine))
+
+    @property
+    def voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.affine))) / 1000
+
+    def to_standard(self, voxels: np.ndarray) -> np.ndarray:
+        return orientations.apply_orientation(voxels, self.orientation)
+
+    def to_file(self, voxels: np.ndarray) -> np.ndarray:
+        return orientations.apply_orientation(voxels, orientations.ornt_transform(_RAS, self.orientation))
+
+    def matches(self, other: "Geometry") -> bool:
+        """Whether the two are one grid, up to axis order."""
+        relative = np.linalg.inv(other.affine) @ self.affine
+        drift = np.abs(relative - np.eye(4)) @ [*self.shape, 1]
+        return self.shape == other.shape and drift.max() < 0.02
+
+    def resample(self, voxels: np.ndarray, source: "Geometry", order: int) -> np.ndarray:
+        """``voxels`` in ``source``'s standard axes, interpolated onto this grid; zero outside."""
+        relative = np.linalg.inv(source.affine) @ self.affine
+        return ndimage.affine_transform(voxels, relative, output_shape=self.shape, order=order, mode="grid-constant")
+
+
+def bounding_box(mask: np.ndarray) -> Box:
+    """The smallest box around a 3-D mask that is not empty."""
+    plane = mask.any(axis=2)
+    found = [np.flatnonzero(profile) for profile in (plane.any(axis=1), plane.any(axis=0), mask.any(axis=(0, 1)))]
+    return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in found)

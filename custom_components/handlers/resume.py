@@ -1,0 +1,56 @@
+"""Going on after an interruption as if there had been none."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Engine, Events
+from ignite.handlers import Checkpoint
+
+from custom_components.arguments import Natural, checked
+from custom_components.bundling import RunFolder
+from custom_components.files import write_tensors
+
+logger = logging.getLogger(__name__)
+
+
+class Resume:
+    """Saves the engine and ``parts`` whenever the engine has finished a unit of work, and restores them at the start.
+
+    List it after the handlers whose state it saves. The unit is the engine's ``checkpoint_event``, or else an epoch.
+    """
+
+    def __init__(self, output: RunFolder, parts: Mapping[str, Any]) -> None:
+        self.path, self.parts = output.progress / "checkpoint.pt", dict(parts)
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.STARTED, self.restore)
+        engine.add_event_handler(getattr(engine, "checkpoint_event", Events.EPOCH_COMPLETED), self.save)
+
+    def restore(self, engine: Engine) -> None:
+        if self.path.exists():
+            logger.info("Resuming an interrupted run.")
+            Checkpoint.load_objects(self._objects(engine), torch.load(self.path, "cpu", weights_only=True))
+
+    def save(self, engine: Engine) -> None:
+        write_tensors(self.path, {name: part.state_dict() for name, part in self._objects(engine).items()})
+
+    def _objects(self, engine: Engine) -> dict[str, Any]:
+        scaler = getattr(engine, "scaler", None)
+        return self.parts | {"engine": engine} | ({"scaler": scaler} if scaler else {})
+
+
+class Reseed:
+    """Seeds torch from the iteration's number, so that its draws do not depend on where the run started."""
+
+    @checked
+    def __init__(self, seed: Natural) -> None:
+        self.seed = seed
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.ITERATION_STARTED, self)
+
+    def __call__(self, engine: Engine) -> None:
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, engine.state.iteration]).generate_state(1)[0]))

@@ -1,0 +1,131 @@
+"""What a segmentation run leaves: masks, tables and the report."""
+
+import shutil
+import time
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from ignite.engine import Engine, Events
+from monai.engines import IterationEvents
+
+from custom_components.arguments import checked
+from custom_components.bundling import Cohort, RunFolder
+from custom_components.cases import Scan, read_label, write_nifti
+from custom_components.errors import CaseRefusedError, InputError
+from custom_components.files import write_bytes, write_table
+from custom_components.metrics import Scores, reliability, score_regions
+from custom_components.regions import REGIONS, activate
+from custom_components.reports import case_figure, summarise, write_report
+from custom_components.transforms import segment
+
+CASE_COLUMNS = ("case", "status", "message", "et_ml", "tc_ml", "wt_ml", "reliability", "seconds")
+
+
+class SegmentationResults:
+    """Writes each case's mask as it is finished, and ``cases.csv`` and ``report.html`` at the end.
+
+    A label is read only after its case's mask is written, and only to score it.
+
+    Args:
+        title: of the report.
+        evaluate: also write ``metrics.csv``, and count a case that cannot be scored as a failure.
+    """
+
+    @checked
+    def __init__(self, output: RunFolder, cohort: Cohort, title: str, evaluate: bool = False) -> None:
+        if evaluate and not any(case.label or case.problem for case in cohort.cases):
+            raise InputError(f"evaluation needs labels, named like <case>-seg.nii.gz, and {cohort.location} has none")
+        self.output, self.cohort, self.title, self.evaluate = output, cohort, title, evaluate
+        self.rows: list[dict[str, Any]] = []
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.EPOCH_STARTED, self._start_clock)
+        engine.add_event_handler(IterationEvents.MODEL_COMPLETED, self._add_case)
+        engine.add_event_handler(Events.COMPLETED, self._finish)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self.rows}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rows = state["rows"]
+
+    def _start_clock(self) -> None:
+        self._started = time.monotonic()
+
+    def _add_case(self, engine: Any) -> None:
+        data = engine.state.output
+        row = {"status": "refused", "message": data["refusal"]} if "refusal" in data else self._write_case(data)
+        self.rows.append({"case": data["case"].name, **row, "seconds": round(time.monotonic() - self._started, 2)})
+        self._start_clock()
+
+    def _write_case(self, data: dict[str, Any]) -> dict[str, Any]:
+        case, scan, placement, prediction = (data[key] for key in ("case", "scan", "placement", "prediction"))
+        write_nifti(self.output.path / "masks" / f"{case.name}.nii.gz", data["pred"], scan.geometry.header)
+        masks = {"after": data["levels"]}
+        if prediction.source_logits is not None:
+            masks = {"before": segment(prediction.source_logits[0], scan, placement).numpy()} | masks
+        row: dict[str, Any] = {"status": "ok", "reliability": reliability(activate(prediction.logits))}
+        row |= {"volumes": {stage: _volumes(levels, scan) for stage, levels in masks.items()}}
+        row |= {f"{region.lower()}_ml": round(ml, 2) for region, ml in row["volumes"]["after"].items()}
+
+        notes = [*scan.notes, prediction.note]
+        if case.label or self.evaluate:
+            try:
+                truth = read_label(case, scan.geometry)
+            except CaseRefusedError as error:
+                row["unscored"] = f"not scored: {error}"
+                notes.append(row["unscored"])
+            else:
+                row["scores"] = {stage: _scores(levels, truth, scan) for stage, levels in masks.items()}
+                row["mean_dice"] = {
+                    stage: fmean(scores["dice"] for scores in regions.values())
+                    for stage, regions in row["scores"].items()
+                }
+                masks["truth"] = truth[scan.box]
+                row["volumes"]["truth"] = _volumes(truth, scan)
+
+        variance = prediction.disagreement
+        disagreement = None if variance is None else placement.back(variance[0].amax(dim=0)).cpu().numpy()
+        picture, row["panels"] = case_figure(scan.image.numpy(), scan.geometry.spacing, masks, disagreement)
+        write_bytes(self.output.progress / f"{len(self.rows)}.webp", picture)
+        return row | {"message": "; ".join(filter(None, notes))}
+
+    def _finish(self) -> None:
+        output = self.output
+        write_table(output.path / "cases.csv", CASE_COLUMNS, self.rows)
+        output.problems |= {row["case"]: row["message"] for row in self.rows if row["status"] == "refused"}
+        if self.evaluate:
+            output.problems |= {row["case"]: row["unscored"] for row in self.rows if "unscored" in row}
+            metrics = [
+                {"case": row["case"], "region": region, **scores}
+                for row in self.rows
+                for region, scores in row.get("scores", {}).get("after", {}).items()
+            ]
+            write_table(output.path / "metrics.csv", ("case", "region", *Scores._fields), metrics)
+        if self.cohort.is_phantoms:
+            shutil.copytree(self.cohort.location, output.path / "phantoms", dirs_exist_ok=True)
+        segmented = [
+            row | {"picture": output.progress / f"{index}.webp"}
+            for index, row in enumerate(self.rows)
+            if row["status"] == "ok"
+        ]
+        write_report(
+            output.path / "report.html",
+            "segmentation",
+            title=self.title,
+            record=output.record,
+            phantoms=self.cohort.is_phantoms,
+            problems=output.problems,
+            cases=segmented,
+            summary=summarise(segmented),
+        )
+
+
+def _volumes(levels: np.ndarray, scan: Scan) -> dict[str, float]:
+    return {name: int(np.count_nonzero(levels >= level)) * scan.geometry.voxel_ml for name, level in REGIONS.items()}
+
+
+def _scores(levels: np.ndarray, truth: np.ndarray, scan: Scan) -> dict[str, dict[str, float]]:
+    scores = score_regions(scan.uncrop(levels), truth, scan.geometry.spacing)
+    return {region: values._asdict() for region, values in scores.items()}

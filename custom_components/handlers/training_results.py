@@ -1,0 +1,65 @@
+"""What a finished training run leaves: the bundle, the curves and the report."""
+
+from pathlib import Path
+from typing import Any
+
+from ignite.engine import Engine, Events
+
+from custom_components.arguments import Fraction, Location, checked
+from custom_components.bundling import Cohort, Model, RunFolder
+from custom_components.bundling.export import write_bundle
+from custom_components.bundling.model import DECLARATION
+from custom_components.files import write_table
+from custom_components.handlers.curves import Curves
+from custom_components.reports import write_report
+from custom_components.training import Examples
+
+
+class TrainingResults:
+    """Writes the weights that validated best as ``bundle/``, with ``curves.csv`` and ``report.html``."""
+
+    @checked
+    def __init__(
+        self,
+        output: RunFolder,
+        bundle_root: Location,
+        model: Model,
+        cohort: Cohort,
+        curves: Curves,
+        training: Examples,
+        validation: Examples,
+        sequence_dropout: Fraction = 0.0,
+    ) -> None:
+        self.output, self.template, self.model, self.cohort = output, Path(bundle_root), model, cohort
+        self.curves, self.training, self.validation = curves, training, validation
+        self.sequence_dropout = sequence_dropout
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.COMPLETED, self)
+
+    def __call__(self, engine: Any) -> None:
+        best, kind = self.curves.best, "generated phantoms" if self.cohort.is_phantoms else "labelled cases"
+        summary = (
+            f"Trained on {len(self.training)} {kind} for {engine.state.max_epochs} epochs; epoch {best['epoch']} was "
+            f"kept, with a mean Dice of {100 * best['val_dice']:.1f} on {len(self.validation)} for validation."
+        )
+        self.model.metadata[DECLARATION]["copes_with_missing_sequence"] = self.sequence_dropout > 0
+        write_bundle(self.output.path / "bundle", self.template, self.model, best["weights"], summary)
+        self.output.problems |= self.training.refusals | self.validation.refusals
+        write_curves(self.output, "Training", summary, self.curves, self.cohort)
+
+
+def write_curves(output: RunFolder, title: str, summary: str, curves: Curves, cohort: Cohort) -> None:
+    """Write ``curves.csv`` and the report that draws it."""
+    rows = [row | {"learning_rate": f"{row['learning_rate']:.3g}"} for row in curves.rows]
+    write_table(output.path / "curves.csv", ("epoch", "iteration", "loss", "learning_rate", "val_dice"), rows)
+    write_report(
+        output.path / "report.html",
+        "training",
+        title=title,
+        record=output.record,
+        phantoms=cohort.is_phantoms,
+        problems=output.problems,
+        summary=summary,
+        rows=curves.rows,
+    )

@@ -1,0 +1,39 @@
+"""Rendering a report: one HTML file that needs no network and runs no script."""
+
+import base64
+import functools
+import operator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from custom_components.files import write_text
+from custom_components.regions import REGIONS
+from custom_components.reports.charts import line_chart
+from custom_components.reports.pictures import LEVEL_COLOURS, PANEL_PIXELS
+
+_PAGES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_PAGES.globals |= {
+    "regions": REGIONS,
+    "colours": LEVEL_COLOURS.tolist(),
+    "panel_pixels": PANEL_PIXELS,
+    "line_chart": line_chart,
+}
+_PAGES.filters |= {
+    "dig": lambda nested, *keys: functools.reduce(operator.getitem, keys, nested),
+    "embed": lambda path: f"data:image/webp;base64,{base64.b64encode(path.read_bytes()).decode()}",
+    "percent": lambda value: "–" if value is None else f"{100 * value:.1f}",
+    "decimal": lambda value: f"{value:.1f}",
+}
+
+
+def write_report(path: Path, page: str, **content: Any) -> None:
+    """Render the template ``page``. Every page takes ``title``, ``record``, ``phantoms`` and ``problems``."""
+    write_text(path, _PAGES.get_template(f"{page}.html").render(content))

@@ -1,0 +1,36 @@
+"""A cohort's mean scores."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from custom_components.metrics import Scores
+from custom_components.regions import REGIONS
+
+
+def summarise(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """For each stage (``before``, ``after``), the mean scores of the scored cases.
+
+    ``regions`` has them by region and over all. ``present`` is the mean Dice without the regions that a label lacks,
+    which is how the papers report it.
+    """
+    scored = [case for case in cases if "scores" in case]
+    summary = {}
+    for stage in scored[0]["scores"] if scored else ():
+        entries = [
+            (region, case["scores"][stage][region], case["volumes"]["truth"][region] > 0)
+            for case in scored
+            for region in REGIONS
+        ]
+        groups = {name: [scores for region, scores, _ in entries if region == name] for name in REGIONS}
+        groups["Mean"] = [scores for _, scores, _ in entries]
+        present = [scores["dice"] for _, scores, exists in entries if exists]
+        summary[stage] = {
+            "cases": len(scored),
+            "regions": {
+                name: {metric: fmean(scores[metric] for scores in group) for metric in Scores._fields}
+                for name, group in groups.items()
+            },
+            "present": fmean(present) if present else None,
+        }
+    return summary

@@ -1,0 +1,75 @@
+"""The dictionary transforms that a bundle's ``preprocessing`` and ``postprocessing`` are made of."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from monai.transforms import Transform
+
+from custom_components.arguments import checked
+from custom_components.cases import SCHEMES, Scan, read_label, read_scan
+from custom_components.cases.schemes import encode
+from custom_components.errors import InputError, check_choice
+from custom_components.regions import activate, to_levels
+from custom_components.transforms.grid import Grid, Placement
+
+
+class LoadCased(Transform):
+    """Read the ``Case`` under ``case`` into a ``Scan`` under ``scan``.
+
+    Args:
+        allow_missing: admit a case that lacks one sequence.
+        model_copes: whether the model declares that it can do without one.
+    """
+
+    @checked
+    def __init__(self, allow_missing: bool = False, model_copes: bool = True) -> None:
+        if allow_missing and not model_copes:
+            raise InputError("allow_missing needs a model trained with sequence_dropout; this one does not declare it")
+        self.allow_missing = allow_missing
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        return {**data, "scan": read_scan(data["case"], self.allow_missing)}
+
+
+class ToNetworkGridd(Transform):
+    """Put ``scan`` on the network's grid as ``image`` (4, X, Y, Z), and keep its ``placement`` for the way back."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        placement = self.grid.place(data["scan"])
+        return {**data, "image": placement.image(data["scan"].image), "placement": placement}
+
+
+class ToExampled(Transform):
+    """Read the label onto the network's grid, and keep only what training needs: ``image``, ``label``, ``spacing``."""
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        scan, placement = data["scan"], data["placement"]
+        levels = torch.from_numpy(read_label(data["case"], scan.geometry)[scan.box].copy())
+        spacing = [voxel * step for voxel, step in zip(scan.geometry.spacing, placement.steps, strict=True)]
+        return {"image": data["image"], "label": placement.levels(levels), "spacing": spacing}
+
+
+class ToMaskd(Transform):
+    """Turn the logits under ``pred`` into a uint8 label map on the input file's own grid.
+
+    The same segmentation, as levels in the scan's box, is kept under ``levels``.
+    """
+
+    def __init__(self, output_scheme: str = "brats2023") -> None:
+        check_choice("output_scheme", output_scheme, SCHEMES)
+        self.output_scheme = output_scheme
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        scan = data["scan"]
+        levels = segment(data["pred"], scan, data["placement"]).numpy()
+        mask = scan.geometry.to_file(scan.uncrop(encode(levels, self.output_scheme)))
+        return {**data, "pred": mask, "levels": levels}
+
+
+def segment(logits: torch.Tensor, scan: Scan, placement: Placement) -> torch.Tensor:
+    """Logits (C, ...) on the network's grid to levels (X, Y, Z) in the scan's box. Nothing lies outside the brain."""
+    return to_levels(placement.back(activate(logits[None])))[0, 0].cpu() * scan.brain

@@ -1,0 +1,79 @@
+"""The grid that a network works on, and the way from a scan to it and back."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from custom_components.arguments import Count, checked
+from custom_components.cases import Scan
+from custom_components.errors import InputError
+from custom_components.regions import to_levels, to_regions
+from custom_components.transforms.resampling import axis_weights, resample, within_brain, z_score
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a network's grid lies in one scan's box: for each axis, its start and its step in the scan's voxels."""
+
+    scan_shape: tuple[int, ...]
+    shape: tuple[int, ...]
+    starts: tuple[float, ...]
+    steps: tuple[float, ...]
+
+    def image(self, image: torch.Tensor) -> torch.Tensor:
+        """A scan's image, resampled and z-scored over each sequence's brain."""
+        return z_score(within_brain(image, self._forward))
+
+    def levels(self, levels: torch.Tensor) -> torch.Tensor:
+        """Levels (X, Y, Z) of the scan's box to (1, ...) on this grid, by majority for each region."""
+        return to_levels(self._forward(to_regions(levels[None, None]).float()) + 1e-3)[0]
+
+    def back(self, maps: torch.Tensor) -> torch.Tensor:
+        """Maps (..., X, Y, Z) on this grid, interpolated onto the scan's box."""
+        weights = [
+            axis_weights(size, scan_size, 1 / step, -start / step)
+            for scan_size, size, start, step in zip(self.scan_shape, self.shape, self.starts, self.steps, strict=True)
+        ]
+        return resample(maps, [matrix / matrix.sum(dim=1, keepdim=True) for matrix in weights])
+
+    def _forward(self, volumes: torch.Tensor) -> torch.Tensor:
+        return resample(volumes, list(map(axis_weights, self.scan_shape, self.shape, self.steps, self.starts)))
+
+
+class Grid:
+    """A model's input grid, in RAS axes.
+
+    Args:
+        size: with ``spacing``, the least size, to which the brain's box is padded. Without, the size to which the whole
+            field of view is resized.
+        spacing: voxel sizes in mm. None for an axis keeps the scan's own voxels along it, unpadded.
+        multiple: a larger brain is padded to a multiple of this.
+    """
+
+    @checked
+    def __init__(self, size: Sequence[int], spacing: Sequence[float | None] | None = None, multiple: Count = 16):
+        numbers = [*size, *(side for side in spacing or () if side is not None)]
+        if {len(size), len(spacing or size)} != {3} or not all(isinstance(n, int | float) and n > 0 for n in numbers):
+            raise InputError(f"size {size} and spacing {spacing} must each be three positive numbers")
+        self.size = [int(side) for side in size]
+        self.spacing = None if spacing is None else list(spacing)
+        self.multiple = multiple
+
+    def place(self, scan: Scan) -> Placement:
+        """Lay the grid over a scan. With a spacing it follows the brain's box, so the background's extent is moot."""
+        scan_shape = tuple(scan.image.shape[1:])
+        if self.spacing is None:
+            steps = tuple(whole / size for whole, size in zip(scan.geometry.shape, self.size, strict=True))
+            return Placement(scan_shape, tuple(self.size), tuple(-side.start for side in scan.box), steps)
+        axes = map(self._place_axis, scan_shape, scan.geometry.spacing, self.size, self.spacing)
+        return Placement(scan_shape, *zip(*axes, strict=True))
+
+    def _place_axis(self, voxels: int, voxel_mm: float, least: int, spacing: float | None) -> tuple[int, float, float]:
+        if spacing is None:
+            return voxels, 0.0, 1.0
+        step = spacing / voxel_mm
+        needed = math.ceil(voxels / step - 1e-3)
+        size = math.ceil(max(needed, least) / self.multiple) * self.multiple
+        return size, -((size - needed) // 2) * step, step

@@ -1,0 +1,97 @@
+"""The interface of test-time adaptation: an ``Inferer`` that may learn from the cases it is called on."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.inferers import Inferer
+from monai.utils import convert_to_dst_type
+from torch import nn
+
+from custom_components.arguments import Natural, checked
+from custom_components.performance import channels_last
+
+
+class Prediction(NamedTuple):
+    """One case's result, each map (1, C, X, Y, Z).
+
+    Attributes:
+        logits: the answer.
+        source_logits: the unadapted network's answer, if it differs.
+        disagreement: the variance of the probabilities across views.
+        note: what the user should know about this case's adaptation.
+    """
+
+    logits: torch.Tensor
+    source_logits: torch.Tensor | None = None
+    disagreement: torch.Tensor | None = None
+    note: str = ""
+
+
+class Adapter(Inferer):
+    """Predicts without adapting; the adapting methods extend it.
+
+    An adapter works on its own copies and never changes the network that it is given. It keeps one stream, which
+    starts afresh when it is given another network. It needs no gradient mode, and never sees a label.
+
+    Args:
+        episodic: start from the source model for every case, rather than carry on from the last.
+        seed: with a case's place in the stream, decides every random draw.
+    """
+
+    @checked
+    def __init__(self, episodic: bool = False, seed: Natural = 0) -> None:
+        self.episodic, self.seed = episodic, seed
+        self.network: nn.Module | None = None
+        self.cases_seen = 0
+
+    def __call__(self, inputs: torch.Tensor, network: nn.Module) -> torch.Tensor:  # type: ignore[override]
+        """Logits (N, C, X, Y, Z) for inputs (N, 4, X, Y, Z). The items of a batch are successive cases."""
+        logits = torch.cat([self.predict(image, network).logits for image in inputs.split(1)])
+        return convert_to_dst_type(logits, inputs, dtype=logits.dtype)[0]
+
+    def predict(self, image: torch.Tensor, network: nn.Module) -> Prediction:
+        """Adapt to one case (1, 4, X, Y, Z) and segment it."""
+        with torch.inference_mode(False), torch.no_grad():
+            self.bind(network)
+            if self.episodic:
+                self.reset()
+            image = image.as_tensor() if isinstance(image, MetaTensor) else image
+            image = channels_last(image.clone() if image.is_inference() else image.detach())
+            prediction = self._predict(image, np.random.default_rng([self.seed, self.cases_seen]))
+        self.cases_seen += 1
+        return prediction
+
+    def bind(self, network: nn.Module) -> None:
+        """Start a stream on ``network``, unless that is the current one's."""
+        if network is not self.network:
+            self.source = channels_last(copy.deepcopy(network)).eval().requires_grad_(False)
+            self.reset()
+            self.network = network
+
+    def reset(self) -> None:
+        """Forget every case."""
+        self.cases_seen = 0
+
+    def adapted_weights(self) -> dict[str, torch.Tensor]:
+        """The state dict of the network as adapted so far."""
+        return self.source.state_dict()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The stream's state: with the source network, all that is needed to go on."""
+        return {"cases_seen": self.cases_seen} | {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from ``state``. Call ``bind`` first."""
+        self.cases_seen = state["cases_seen"]
+        for name, part in self._parts().items():
+            part.load_state_dict(copy.deepcopy(state[name]))
+
+    def _parts(self) -> dict[str, Any]:
+        """Everything that carries state from one case to the next."""
+        return {}
+
+    def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
+        return Prediction(self.source(image))
