@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from custom_components.errors import CaseRefusedError, InputError
+from custom_components.selection.memory import release_freed_memory
 from custom_components.selection.settings import Budget, budget_count, check_number
 
 Summary = dict[str, Tensor]
@@ -93,6 +94,7 @@ class Selector(ABC):
             summary = self._summarise(case, indices, probabilities, features, brain.bool())
         summary = {"slices": indices, **summary}
         self.add(case, summary)
+        release_freed_memory()
         return summary
 
     def add(self, case: str, summary: Summary) -> None:
