@@ -1,4 +1,4 @@
-"""Process-wide and layout choices that make large convolutions fast without changing their results."""
+"""Process-wide and layout choices that make large convolutions fast."""
 
 import ctypes
 import platform
@@ -30,3 +30,10 @@ def channels_last(item: _Layered) -> _Layered:
     for parameter in item.parameters():
         parameter.data = channels_last(parameter.data)
     return item
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device computes in bfloat16 natively. Emulation would be slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

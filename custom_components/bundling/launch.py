@@ -26,9 +26,9 @@ def launch(engine: str) -> None:
     Raises:
         SystemExit: with one line, for anything that is the user's to fix, or with the list of refused cases.
     """
-    parser = ConfigParser(read_literals(copy.deepcopy(find_caller(ConfigWorkflow).parser.config)))
+    parser = ConfigParser(read_literals(copy.deepcopy(find_caller(ConfigWorkflow).parser.get())))
     try:
-        check_keys(parser.config)
+        check_keys(parser.get())
         _seed(parser.get_parsed_content("seed"))
         keep_freed_memory()
         problems = parser.get_parsed_content("output").execute(lambda: parser.get_parsed_content(engine))

@@ -16,7 +16,7 @@ from custom_components.arguments import Location, checked
 from custom_components.bundling.weights import file_hash, load_weights
 from custom_components.bundling.workflow import find_caller, literal_component
 from custom_components.errors import InputError
-from custom_components.regions import SEQUENCES
+from custom_components.regions import REGIONS, SEQUENCES
 from custom_components.transforms import Grid
 
 FORMAT_VERSION = 1
@@ -115,7 +115,15 @@ def model_to_train(
         ) from None
     if found != outputs:
         raise InputError(f"network_def has {found} outputs, and this bundle trains {outputs}")
+    _expect_background(model.network, outputs)
     return model
+
+
+def _expect_background(network: nn.Module, outputs: int) -> None:
+    """Start the tumour's logits at its rarity, which spares training its slowest phase."""
+    heads = [layer for layer in network.modules() if getattr(layer, "out_channels", None) == outputs]
+    if heads and isinstance(bias := getattr(heads[-1], "bias", None), torch.Tensor):
+        bias.data[-len(REGIONS) :] = -4
 
 
 def _build(network_def: dict[str, Any]) -> nn.Module:

@@ -31,7 +31,7 @@ def bundle_root() -> str:
 
 def current_config() -> dict[str, Any]:
     """The config that is being instantiated, as written and overridden, without the metadata."""
-    return {key: value for key, value in find_caller(ConfigParser).config.items() if key != "_meta_"}
+    return {key: value for key, value in find_caller(ConfigParser).get().items() if key != "_meta_"}
 
 
 def literal_component(parser: ConfigParser, key: str) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def check_names(case: Case, allow_missing: bool) -> None:
 def check_scan(volumes: Mapping[str, np.ndarray], geometry: Geometry) -> None:
     """Check that sequences on one grid, with zero background, show one skull-stripped brain."""
     brains = {sequence: volume != 0 for sequence, volume in volumes.items()}
-    sizes = {sequence: np.count_nonzero(brain) for sequence, brain in brains.items()}
+    sizes = {sequence: int(np.count_nonzero(brain)) for sequence, brain in brains.items()}
     for sequence, size in sizes.items():
         if size * geometry.voxel_ml > MAX_BRAIN_ML or size > 0.95 * np.prod(geometry.shape):
             raise CaseRefusedError(

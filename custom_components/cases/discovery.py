@@ -118,7 +118,7 @@ def _sources(group: _Files, order: tuple[str, ...] | None, description: Descript
 def _match_labels(scans: _Groups, groups: _Groups) -> dict[tuple[Path, str], Path]:
     """A case's label: of its name and beside it, in ``labelsTr``, nameless in its own folder, or anywhere by name."""
     cases_in, cases_named = Counter(folder for folder, _ in scans), Counter(stem for _, stem in scans)
-    labels_named = defaultdict(list)
+    labels_named: dict[str, list[Path]] = defaultdict(list)
     for (_, stem), group in groups.items():
         labels_named[stem] += group.get(LABEL, [])
     labels = {}

@@ -32,7 +32,7 @@ class Phantom(NamedTuple):
 
 
 def make_phantom(seed: int, spacing: float = 2.0, tumour: bool = True) -> Phantom:
-    """A life-size head with cortex, sulci, ventricles and a ring-enhancing tumour. A seed is one head at any spacing."""
+    """A life-size brain with cortex, ventricles and a ring-enhancing tumour. A seed is one head at any spacing."""
     rng = np.random.default_rng(seed)
     shape = [round(side / spacing) for side in _FIELD_OF_VIEW_MM]
     x, y, z = torch.meshgrid(*[(torch.arange(n) - (n - 1) / 2) * spacing for n in shape], indexing="ij")

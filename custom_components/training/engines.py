@@ -12,13 +12,13 @@ from torch.utils.data import DataLoader
 
 from custom_components.arguments import Count, checked
 from custom_components.metrics import dice
-from custom_components.performance import channels_last
+from custom_components.performance import channels_last, has_bfloat16
 from custom_components.regions import activate, to_levels, to_regions
 from custom_components.training.batches import plain_batch
 
 
 class SourceTrainer(SupervisedTrainer):
-    """Supervised training. With ``amp``, a GPU computes in mixed precision; a CPU always uses float32."""
+    """Supervised training. With ``amp`` it uses bfloat16 where the device has it, and float16 on other GPUs."""
 
     @checked
     def __init__(
@@ -34,6 +34,7 @@ class SourceTrainer(SupervisedTrainer):
         train_handlers: Sequence[Any],
         amp: bool = True,
     ) -> None:
+        self.bfloat16 = amp and has_bfloat16(device)
         super().__init__(
             device,
             max_epochs,
@@ -44,10 +45,22 @@ class SourceTrainer(SupervisedTrainer):
             prepare_batch=prepare_batch,
             inferer=inferer,
             train_handlers=train_handlers,
-            amp=amp and device.type == "cuda",
+            amp=amp and device.type == "cuda" and not self.bfloat16,
             decollate=False,
             optim_set_to_none=True,
         )
+        self.inferer = _InBfloat16(inferer) if self.bfloat16 else inferer
+
+
+class _InBfloat16(Inferer):
+    """Only the forward pass is cast: augmentation and the loss stay in float32."""
+
+    def __init__(self, inferer: Inferer) -> None:
+        self.inferer = inferer
+
+    def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> torch.Tensor:
+        with torch.autocast(inputs.device.type, torch.bfloat16):
+            return self.inferer(inputs, network, *args, **kwargs).float()
 
 
 class Validator(SupervisedEvaluator):

@@ -1,13 +1,15 @@
 """Training augmentation, in torch, so that it runs on the training device."""
 
+import math
+
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
-from torch.nn.functional import avg_pool3d, grid_sample, pad
+from torch.nn.functional import grid_sample
 
 from custom_components.regions import SEQUENCES, to_levels, to_regions
 from custom_components.transforms import shifts
-from custom_components.transforms.resampling import within_brain
+from custom_components.transforms.resampling import resample, within_brain
 from custom_components.transforms.shifts import Spacing
 
 
@@ -30,7 +32,9 @@ def warp(
     grid = grid + shifts.smooth_field(image, 7, rng, count=3).movedim(0, -1) * rng.uniform(0, 0.05)
 
     def sample(volumes: torch.Tensor) -> torch.Tensor:
-        return grid_sample(volumes[:, None], grid.expand(len(volumes), -1, -1, -1, -1), align_corners=False)[:, 0]
+        slabs = math.gcd(grid.shape[1], torch.get_num_threads())  # a CPU spreads only the batch over its threads
+        batch = volumes.expand(slabs, *volumes.shape), grid.view(slabs, -1, *grid.shape[2:])
+        return grid_sample(*batch, align_corners=False).transpose(0, 1).flatten(1, 2)
 
     return within_brain(image, sample), to_levels(sample(to_regions(levels[None])[0].float())[None])[0]
 
@@ -68,4 +72,5 @@ def vary_acquisition(image: torch.Tensor, spacing: Spacing, rng: np.random.Gener
 
 
 def _blur(maps: torch.Tensor) -> torch.Tensor:
-    return avg_pool3d(pad(maps, (1,) * 6), 3, stride=1)
+    """The mean over 3 × 3 × 3 voxels."""
+    return resample(maps, [torch.ones(size, size).triu(-1).tril(1) / 3 for size in maps.shape[-3:]])

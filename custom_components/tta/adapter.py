@@ -11,7 +11,7 @@ from monai.utils import convert_to_dst_type
 from torch import nn
 
 from custom_components.arguments import Natural, checked
-from custom_components.performance import channels_last
+from custom_components.performance import channels_last, keep_freed_memory
 
 
 class Prediction(NamedTuple):
@@ -67,6 +67,7 @@ class Adapter(Inferer):
     def bind(self, network: nn.Module) -> None:
         """Start a stream on ``network``, unless that is the current one's."""
         if network is not self.network:
+            keep_freed_memory()
             self.source = channels_last(copy.deepcopy(network)).eval().requires_grad_(False)
             self.reset()
             self.network = network

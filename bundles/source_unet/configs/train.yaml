@@ -6,13 +6,13 @@ output_dir: null       # default: outputs/source_unet/<fingerprint of inputs and
 source_bundle: null    # a model to fine-tune, with its own network and grid; default: fresh weights
 max_epochs: 300        # passes over the cases
 batch_size: 2          # cases in a step
-learning_rate: 0.003   # at its peak
+learning_rate: 0.005   # at its peak
 warm_up: 0.02          # the share of the run over which it rises
 val_interval: 10       # epochs between validations
 sequence_dropout: 0.1  # how often a case loses one sequence; above 0 the model declares that it copes
 spacing: [2, 2, 2]     # the network's grid, in mm
 size: [80, 96, 80]     # its least size; with spacing null, the size that scans are resized to
-amp: true              # mixed precision, on a GPU
+amp: true              # mixed precision, on a GPU or a CPU that has bfloat16
 cache_gb: 4            # memory for preprocessed cases; the rest are read each time
 num_workers: 0         # processes that read those
 label_scheme: null     # what label values mean; default: from dataset.json, or names and values

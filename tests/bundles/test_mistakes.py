@@ -1,0 +1,153 @@
+"""A mistake gives the right result or one line that names it: never a silent run, never random weights."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import filelock
+import pytest
+import torch
+
+from tests.support import ROOT, config_files, masks, run, small_unet, weights, write_case
+
+
+def refusal(bundle="vista_tta", *configs, **overrides):
+    with pytest.raises(SystemExit) as stop:
+        run(bundle, *configs, **overrides)
+    assert stop.value.code.startswith("error: ")
+    assert "\n" not in stop.value.code
+    return stop.value.code
+
+
+def test_a_mistyped_key_on_the_command_line():
+    command = [sys.executable, "-m", "monai.bundle", "run", "--config_file", *config_files("vista_tta")]
+    result = subprocess.run([*command, "--datset_dir", "scans"], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1] == "error: this config has no key datset_dir; did you mean dataset_dir?"
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"max_epochs": 3}, "no key max_epochs"),
+        ({"sequence_ordr": ["T1"]}, "did you mean sequence_order"),
+        ({"inferer#stpes": 3}, "stpes"),
+        ({"dataset#transfrm": None, "dataset#size": 3}, "size"),
+        ({"method": "tnet"}, "choose from"),
+        ({"method": "none", "steps": 3}, "steps"),
+        ({"episodic": "flase"}, "episodic is 'flase'; it must be true or false"),
+        ({"steps": 1.5}, "whole number"),
+        ({"seed": "abc"}, "seed"),
+        ({"device": "cuda:99"}, "device"),
+        ({"device": "gpu"}, "device"),
+        ({"output_scheme": "brats"}, "output_scheme"),
+        ({"label_scheme": 2021}, "label_scheme"),
+        ({"output_dir": 202401}, "./"),
+        ({"dataset_dir": "absent"}, "not a folder"),
+        ({"dataset_dir": "."}, "no case found"),
+        ({"source_bundle": "absent"}, "not a bundle folder"),
+    ],
+)
+def test_a_bad_setting_writes_nothing(quick, tmp_path, overrides, message):
+    assert message in refusal(**quick | overrides)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("text", ["false", "False", "no", 0])
+def test_false_as_text_is_false(quick, tmp_path, text):
+    paper = quick | {"method": "vista_paper", "steps": 1}
+    run("vista_tta", **paper | {"output_dir": "flag", "lfccs": False})
+    run("vista_tta", **paper | {"lfccs": text, "episodic": text, "learning_rate": "1e-4"})
+    torch.testing.assert_close(weights(tmp_path / "out/bundle"), weights(tmp_path / "flag/bundle"), rtol=0, atol=0)
+    assert "other scans, weights or settings" in refusal(**quick, overwrite=text)
+
+
+class Unsafe:
+    def __reduce__(self):
+        return print, ("code ran",)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.unlink(), "are missing"),
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:50_000]), "damaged"),
+        (lambda path: torch.save(Unsafe(), path), "more than plain weights"),
+        (lambda path: torch.save({}, path), "another network"),
+        (lambda path: torch.save(small_unet().state_dict(), path), "another network"),
+        (
+            lambda path: torch.save({k: v * torch.nan for k, v in torch.load(path, weights_only=True).items()}, path),
+            "NaN",
+        ),
+    ],
+)
+def test_bad_weights(bundle_copy, phantoms, spoil, message):
+    spoil(bundle_copy / "models/model.pt")
+    assert message in refusal(bundle_copy, dataset_dir=phantoms)
+    assert message in refusal(source_bundle=bundle_copy, dataset_dir=phantoms)
+
+
+def test_an_override_of_the_network_must_fit_the_weights(phantoms):
+    assert "another network" in refusal(dataset_dir=phantoms, **{"network_def#num_res_units": 1})
+
+
+def test_wrapped_data_parallel_weights_load(quick, trained, tmp_path):
+    wrapped = shutil.copytree(trained / "bundle", tmp_path / "wrapped")
+    state = {f"module.{name}": value for name, value in weights(wrapped).items()}
+    torch.save({"epoch": 3, "model_state_dict": state}, wrapped / "models/model.pt")
+    run("source_unet", **quick)
+    run("source_unet", **quick | {"source_bundle": wrapped, "output_dir": "other"})
+    torch.testing.assert_close(masks(tmp_path / "out"), masks(tmp_path / "other"))
+
+
+def test_evaluation_without_labels(quick, tmp_path):
+    data = write_case(tmp_path / "data", scheme=None)
+    assert "needs labels" in refusal("source_unet", "inference", "evaluate", **quick | {"dataset_dir": data})
+
+
+def test_default_folders_follow_content_and_settings(quick, phantoms, tmp_path):
+    del quick["output_dir"]
+    run("source_unet", **quick)
+    (first,) = (tmp_path / "outputs/source_unet").iterdir()
+    written = (first / "cases.csv").stat().st_mtime_ns
+    data = shutil.copytree(phantoms, tmp_path / "moved")
+    run("source_unet", **quick | {"dataset_dir": data})
+    assert (first / "cases.csv").stat().st_mtime_ns == written
+    run("source_unet", **quick, output_scheme="brats2021")
+    write_case(data / "phantom-010", "phantom-010-{}.nii.gz")
+    run("source_unet", **quick | {"dataset_dir": data})
+    assert len(list(first.parent.iterdir())) == 3
+
+
+def test_overwrite_replaces_results_and_nothing_else(quick, phantoms, tmp_path):
+    run("vista_tta", **quick)
+    (tmp_path / "out/notes.txt").write_text("mine")
+    assert "choose from" in refusal(**quick, method="tnet", overwrite=True)
+    assert "own model" in refusal(**quick | {"source_bundle": "out/bundle", "overwrite": True})
+    assert len(masks(tmp_path / "out")) == 3
+    run("source_unet", **quick | {"dataset_dir": phantoms / "phantom-011", "overwrite": "true"})
+    assert list(masks(tmp_path / "out")) == ["phantom-011.nii.gz"]
+    assert json.loads((tmp_path / "out/run.json").read_text())["bundle"] == "source_unet"
+    assert not (tmp_path / "out/bundle").exists()
+    assert (tmp_path / "out/notes.txt").read_text() == "mine"
+
+
+def test_a_users_own_masks_folder_is_never_removed(quick, tmp_path):
+    write_case(tmp_path / "out/masks")
+    assert "which no run wrote" in refusal(**quick, overwrite=True)
+    assert len(masks(tmp_path / "out")) == 5
+
+
+def test_two_runs_cannot_share_a_folder(quick, tmp_path):
+    with filelock.FileLock(tmp_path / "out/.run.lock"):
+        assert "another run" in refusal(**quick)
+
+
+def test_outputs_inside_the_data_are_not_inputs(quick, tmp_path):
+    write_case(tmp_path / "data", "t1 study-{}.nii.gz")
+    for folder in ("data/first", "data", "data/second"):
+        run("source_unet", **quick | {"dataset_dir": "data", "output_dir": folder})
+        assert list(masks(tmp_path / folder)) == ["t1 study.nii.gz"]
