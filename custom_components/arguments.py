@@ -86,6 +86,12 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
     return value
 
 
+def paths(name: str, value: Any) -> list[Path]:
+    """A setting that is nothing, one path or a list of them."""
+    values = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [_path(name, item) for item in values]
+
+
 def _path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or value == "":
         raise InputError(f"{name} was read as {value!r}, not as a path; start a name like 2024_01 with ./")

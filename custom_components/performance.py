@@ -7,6 +7,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _Layered = TypeVar("_Layered", torch.Tensor, nn.Module)
 
@@ -16,10 +17,19 @@ def keep_freed_memory() -> None:
 
     It holds for the rest of the process, and does nothing with another C library.
     """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def release_freed_memory() -> None:
+    """Hand freed pages back to the system, which keeps a long stream's memory flat.
+
+    A small tensor that outlives a large one can take a few bytes next to it, which leaves the gap just too short
+    for the next aligned tensor of that size. Keeping a summary of each case would so cost a large tensor a case.
+    """
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def channels_last(item: _Layered) -> _Layered:

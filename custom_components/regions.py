@@ -8,6 +8,9 @@ import torch
 
 SEQUENCES = ("T1", "T1c", "T2", "FLAIR")
 REGIONS = {"ET": 3, "TC": 2, "WT": 1}
+LEVEL_NAMES = ("background", "oedema", "non-enhancing core", "enhancing tumour")
+#: From the Okabe-Ito palette, which colour-blind readers can tell apart.
+LEVEL_COLOURS = ((0, 0, 0), (0, 158, 115), (86, 180, 233), (230, 159, 0))
 
 
 def to_regions(levels: torch.Tensor) -> torch.Tensor:

@@ -1,19 +1,24 @@
 """What turns configs into runs: checks, cohorts, model folders and output folders."""
 
 from custom_components.arguments import pick_device
+from custom_components.bundling.chain import SiteAdaptation
 from custom_components.bundling.cohort import Cohort, TrainingCohort
 from custom_components.bundling.launch import launch
 from custom_components.bundling.model import Model, load_model, model_to_train
+from custom_components.bundling.rounds import EarlierSelections, load_annotations
 from custom_components.bundling.run_folder import RunFolder
 from custom_components.bundling.workflow import bundle_root
 
 __all__ = [
     "Cohort",
+    "EarlierSelections",
     "Model",
     "RunFolder",
+    "SiteAdaptation",
     "TrainingCohort",
     "bundle_root",
     "launch",
+    "load_annotations",
     "load_model",
     "model_to_train",
     "pick_device",

@@ -3,9 +3,11 @@
 import contextlib
 import hashlib
 import logging
+import shutil
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import numpy as np
 from custom_components.arguments import Count, Location, Natural, checked
 from custom_components.cases import Case, find_cases, write_phantoms
 from custom_components.errors import InputError
+from custom_components.files import file_hash
 from custom_components.transforms import SiteShift
 
 logger = logging.getLogger(__name__)
@@ -28,6 +31,8 @@ class Cohort:
         sequence_order: see ``find_cases``.
         phantoms: how many to generate.
         phantom_site: the simulated site that they come from, if any.
+        labels: False hides the label files, from the run and from its fingerprint.
+        only: the names of the cases to use, in the order wanted.
     """
 
     @checked
@@ -38,6 +43,8 @@ class Cohort:
         sequence_order: str | Sequence[str] | None = None,
         phantoms: Count = 4,
         phantom_site: str | None = None,
+        labels: bool = True,
+        only: Sequence[str] | None = None,
     ) -> None:
         self.is_phantoms = dataset_dir is None
         if dataset_dir is None:
@@ -47,6 +54,18 @@ class Cohort:
             write_phantoms(Path(dataset_dir), phantoms, site=SiteShift(phantom_site) if phantom_site else None)
         self.location = Path(dataset_dir)
         self.cases = find_cases(self.location, label_scheme, sequence_order)
+        if not labels:
+            self.cases = [replace(case, label=None, label_scheme=None) for case in self.cases]
+        if only is not None:
+            by_name = {case.name: case for case in self.cases}
+            if unknown := [name for name in only if name not in by_name]:
+                raise InputError(f"there is no case {unknown[0]!r} in {self.location}")
+            self.cases = [by_name[name] for name in only]
+
+    def keep_phantoms(self, output_dir: Path) -> None:
+        """Put generated scans beside the results, so that these can be viewed over them."""
+        if self.is_phantoms:
+            shutil.copytree(self.location, output_dir / "phantoms", dirs_exist_ok=True)
 
     def describe(self) -> dict[str, Any]:
         with ThreadPoolExecutor(4) as pool:
@@ -93,6 +112,6 @@ def _digest(case: Case) -> bytes:
     files = {repr((sequence, source.volume)): source.path for sequence, source in case.images.items()}
     for role, path in (files | ({"label": case.label} if case.label else {})).items():
         digest.update(role.encode())
-        with contextlib.suppress(OSError), path.open("rb") as file:  # reading the case will report it
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        with contextlib.suppress(OSError):  # reading the case will report it
+            digest.update(file_hash(path).encode())
     return digest.digest()

@@ -1,8 +1,8 @@
 """The one item of every config's ``run``: check the settings, run the engine, and end clearly."""
 
-import copy
 import difflib
 import json
+import logging
 import re
 from typing import Any
 
@@ -14,6 +14,7 @@ from custom_components.bundling.workflow import find_caller
 from custom_components.errors import InputError, find_cause
 from custom_components.performance import keep_freed_memory
 
+logger = logging.getLogger(__name__)
 #: Read by MONAI itself rather than through a reference.
 _RUNNER_KEYS = {"_meta_", "imports", "initialize", "finalize", "bundle_root", "seed"}
 _WORDS = {"true": True, "false": False, "null": None}
@@ -26,20 +27,28 @@ def launch(engine: str) -> None:
     Raises:
         SystemExit: with one line, for anything that is the user's to fix, or with the list of refused cases.
     """
-    parser = ConfigParser(read_literals(copy.deepcopy(find_caller(ConfigWorkflow).parser.get())))
     try:
-        check_keys(parser.get())
-        _seed(parser.get_parsed_content("seed"))
-        keep_freed_memory()
-        problems = parser.get_parsed_content("output").execute(lambda: parser.get_parsed_content(engine))
+        parser = prepare(find_caller(ConfigWorkflow).parser.get())
+        output = parser.get_parsed_content("output")
+        output.execute(lambda: parser.get_parsed_content(engine))
+        logger.info("Results: %s", output.path)
     except Exception as error:
         cause = find_cause(error, InputError) or find_cause(error, OSError) or _refused_setting(error)
         if cause is None:
             raise
         raise SystemExit(f"error: {' '.join(str(cause).split())}") from None
-    if problems:
+    if problems := output.problems:
         lines = [f"  {name}: {reason}" for name, reason in problems.items()]
         raise SystemExit("\n".join([f"error: {len(problems)} of the cases could not be used:", *lines]))
+
+
+def prepare(config: dict[str, Any]) -> ConfigParser:
+    """Check a config's keys, and set the process up for running it."""
+    parser = ConfigParser(read_literals(config))
+    check_keys(parser.get())
+    _seed(parser.get_parsed_content("seed"))
+    keep_freed_memory()
+    return parser
 
 
 def check_keys(config: dict[str, Any]) -> None:
@@ -56,9 +65,12 @@ def check_keys(config: dict[str, Any]) -> None:
 
 
 def read_literals(value: Any) -> Any:
-    """The command line leaves ``false`` and ``null`` as text, and YAML ``1e-4``. Give them their meaning."""
+    """The command line leaves ``false`` and ``null`` as text, and YAML ``1e-4``. Give them their meaning.
+
+    The metadata and a cohort's list of case names stay as they are.
+    """
     if isinstance(value, dict):
-        return {key: item if key == "_meta_" else read_literals(item) for key, item in value.items()}
+        return {key: item if key in ("_meta_", "only") else read_literals(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [read_literals(item) for item in value]
     if isinstance(value, str):

@@ -13,9 +13,10 @@ from monai.bundle import ConfigParser
 from torch import nn
 
 from custom_components.arguments import Location, checked
-from custom_components.bundling.weights import file_hash, load_weights
+from custom_components.bundling.weights import load_weights
 from custom_components.bundling.workflow import find_caller, literal_component
 from custom_components.errors import InputError
+from custom_components.files import file_hash
 from custom_components.regions import REGIONS, SEQUENCES
 from custom_components.transforms import Grid
 

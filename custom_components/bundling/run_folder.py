@@ -6,7 +6,7 @@ import logging
 import platform
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,17 +18,18 @@ from custom_components.arguments import Location, checked
 from custom_components.bundling.workflow import current_config
 from custom_components.cases.discovery import OUTPUT_MARK
 from custom_components.errors import InputError
-from custom_components.files import write_json
+from custom_components.files import file_hash, write_json
 
 FORMAT_VERSION = 1
 logger = logging.getLogger(__name__)
-#: Everything that a run may write, and so all that ``overwrite`` may remove.
+#: Everything that a run may write, and so all that ``overwrite`` may remove. Stages look after their own folders.
 _PRODUCTS = (
-    *("masks", "bundle", "phantoms", "tensorboard", ".progress"),
-    *("cases.csv", "metrics.csv", "curves.csv", "report.html"),
+    *("masks", "bundle", "drafts", "phantoms", "tensorboard", ".progress", "report.html", "selection.json"),
+    *(f"{name}.csv" for name in ("cases", "metrics", "curves", "selection", "annotations", "scores", "comparison")),
 )
 #: Settings that say where things are. What is there counts towards the fingerprint; the place does not.
 _PLACES = {"bundle_root", "dataset_dir", "val_dir", "source_bundle", "output_dir", "overwrite"}
+_PLACES |= {"selection", "earlier_selections", "annotations_dir"}
 
 
 class Input(Protocol):
@@ -48,7 +49,10 @@ class RunFolder:
         name: the bundle's name.
         inputs: what the run reads, by the names that ``run.json`` gives them.
         output_dir: by default ``outputs/<name>/<fingerprint>``.
-        overwrite: replace the results that the folder holds. An unfinished run with this fingerprint still resumes.
+        overwrite: replace the results that the folder holds, unless someone has edited them. An unfinished run with
+            this fingerprint still resumes.
+        stages_share: for a run made of stages, the only settings in its fingerprint. Such a run is always entered,
+            and each stage decides for itself whether it is finished.
 
     Attributes:
         progress: where handlers keep what a resumed run needs; removed when the run is finished.
@@ -57,13 +61,19 @@ class RunFolder:
 
     @checked
     def __init__(
-        self, name: str, inputs: Mapping[str, Input], output_dir: Location | None = None, overwrite: bool = False
+        self,
+        name: str,
+        inputs: Mapping[str, Input],
+        output_dir: Location | None = None,
+        overwrite: bool = False,
+        stages_share: Sequence[str] | None = None,
     ) -> None:
         config = current_config()
-        self.inputs, self.overwrite = inputs, overwrite
+        self.inputs, self.overwrite, self.has_stages = inputs, overwrite, stages_share is not None
         described = {key: item.describe() for key, item in inputs.items()}
-        identity = [__version__, described, {key: value for key, value in config.items() if key not in _PLACES}]
-        self.fingerprint = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:12]
+        counted = config.keys() - _PLACES if stages_share is None else stages_share
+        identity = json.dumps([name, described, {key: config[key] for key in counted}], sort_keys=True, default=str)
+        self.fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:12]
         self.path = Path(output_dir or Path("outputs", name, self.fingerprint)).absolute()
         self.progress = self.path / ".progress"
         self.problems: dict[str, str] = {}
@@ -79,49 +89,42 @@ class RunFolder:
             "components": {key: value for key, value in config.items() if "_target_" in str(value)},
         }
 
-    def execute(self, build_engine: Callable[[], Any]) -> dict[str, str]:
-        """Run the engine here, unless that has been done. Returns the cases that could not be used."""
-        earlier = self._earlier_run()
-        engine = None if self._is_finished(earlier) else build_engine()  # a bad setting must not cost old results
-        if engine is None:
-            logger.info("This run is already finished; --overwrite true repeats it.")
+    def execute(self, build_engine: Callable[[], Any], replace_others: bool = False) -> None:
+        """Run the engine here, unless that has been done. ``replace_others`` overwrites only a different run."""
+        earlier = self._earlier_run(replace_others)
+        if self._is_finished(earlier):
+            logger.info("This is already finished; --overwrite true repeats it.")
             self.problems = earlier["problems"]
-        else:
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                with filelock.FileLock(self.path / OUTPUT_MARK, blocking=False):
-                    self._run(engine)
-            except filelock.Timeout:
-                raise InputError(f"another run is using output_dir {self.path}") from None
-        logger.info("Results: %s", self.path)
-        return self.problems
+            return
+        engine = build_engine()  # first, so that a bad setting does not cost the old results
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with filelock.FileLock(self.path / OUTPUT_MARK, blocking=False):
+                self._run(engine, self._earlier_run(replace_others))
+        except filelock.Timeout:
+            raise InputError(f"another run is using output_dir {self.path}") from None
 
-    def _run(self, engine: Any) -> None:
-        earlier, started = self._earlier_run(), time.monotonic()
+    def _run(self, engine: Any, earlier: Mapping[str, Any]) -> None:
+        started = time.monotonic()
         if (earlier.get("fingerprint"), earlier.get("status")) != (self.fingerprint, "running"):
-            self._clear()
+            self._clear(earlier)
         write_json(self.path / "run.json", self.record)
         engine.run()
-        files = [path for product in self._products() if product != self.progress for path in _files(product)]
-        self.record |= {
-            "status": "finished",
-            "seconds": round(time.monotonic() - started, 1),
-            "problems": self.problems,
-            "files": sorted(path.relative_to(self.path).as_posix() for path in files),
-        }
+        seconds = round(time.monotonic() - started, 1)
+        self.record |= {"status": "finished", "seconds": seconds, "problems": self.problems, "files": self._hashes()}
         write_json(self.path / "run.json", self.record)
         shutil.rmtree(self.progress, ignore_errors=True)
 
-    def _earlier_run(self) -> dict[str, Any]:
+    def _earlier_run(self, replace_others: bool) -> dict[str, Any]:
         """The record of the run that the folder holds, if this one may go there."""
         file = self.path / "run.json"
         try:
             earlier = dict(json.loads(file.read_bytes())) if file.exists() else {}
         except (ValueError, TypeError):
-            earlier = {"fingerprint": None}
-        if "fingerprint" not in earlier and (foreign := [*self._products(), *_files(file)]):
+            earlier = {}
+        if "fingerprint" not in earlier and (foreign := [*self._products(), *filter(Path.exists, [file])]):
             raise InputError(f"output_dir already holds {foreign[0]}, which no run wrote; choose another output_dir")
-        if earlier and earlier["fingerprint"] != self.fingerprint and not self.overwrite:
+        if earlier.get("fingerprint") not in (None, self.fingerprint) and not (self.overwrite or replace_others):
             raise InputError(
                 f"output_dir {self.path} holds a run with other scans, weights or settings; "
                 "choose another output_dir, or replace that run with --overwrite true"
@@ -129,27 +132,37 @@ class RunFolder:
         return earlier
 
     def _is_finished(self, earlier: Mapping[str, Any]) -> bool:
-        if self.overwrite or earlier.get("status") != "finished":
+        is_same = (earlier.get("fingerprint"), earlier.get("status")) == (self.fingerprint, "finished")
+        if self.overwrite or self.has_stages or not is_same:
             return False
-        if missing := [name for name in earlier["files"] if not (self.path / name).exists()]:
-            raise InputError(f"the finished run in {self.path} has lost {missing[0]}; --overwrite true repeats the run")
+        for name in earlier["files"]:
+            if not (self.path / name).exists() and not name.startswith("drafts/"):  # annotators move those
+                raise InputError(f"the finished run in {self.path} has lost {name}; --overwrite true repeats the run")
         return True
 
     def _products(self) -> list[Path]:
         return [self.path / name for name in _PRODUCTS if (self.path / name).exists()]
 
-    def _clear(self) -> None:
+    def _hashes(self) -> dict[str, str]:
+        products = [product for product in self._products() if product != self.progress]
+        files = [file for product in products for file in (product, *product.rglob("[!.]*")) if file.is_file()]
+        kept = [file for file in sorted(files) if "__pycache__" not in file.parts]
+        return {file.relative_to(self.path).as_posix(): file_hash(file) for file in kept}
+
+    def _clear(self, earlier: Mapping[str, Any]) -> None:
+        products = self._products()
         for key, item in self.inputs.items():
-            for product in self._products():
-                if item.location and item.location.resolve().is_relative_to(product.resolve()):
-                    raise InputError(
-                        f"overwriting would remove this run's own {key}, {product}; use another output_dir"
-                    )
-        if self._products():  # If this is interrupted, what remains is no run's to resume or to call finished.
+            if item.location and any(item.location.resolve().is_relative_to(path.resolve()) for path in products):
+                raise InputError(
+                    f"overwriting would remove this run's own {key}, {item.location}; use another output_dir"
+                )
+        for name, digest in self._hashes().items() if "files" in earlier else ():
+            if earlier["files"].get(name) != digest:
+                raise InputError(
+                    f"{self.path / name} was edited or added after its run, so it is not overwritten; "
+                    "move it away, or use another output_dir"
+                )
+        if products:  # If this is interrupted, what remains is no run's to resume or to call finished.
             write_json(self.path / "run.json", {"format_version": FORMAT_VERSION, "fingerprint": None})
-        for product in self._products():
+        for product in products:
             shutil.rmtree(product) if product.is_dir() else product.unlink()
-
-
-def _files(path: Path) -> list[Path]:
-    return [file for file in (path, *path.rglob("*")) if file.is_file()]

@@ -1,6 +1,5 @@
 """Loading weights: all of them, into the right network, or not at all."""
 
-import hashlib
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -40,7 +39,3 @@ def load_weights(network: nn.Module, path: Path) -> None:
     if not all(value.isfinite().all() for value in weights.values()):
         raise InputError(f"{path} holds weights that are NaN or infinite")
     network.load_state_dict(weights)
-
-
-def file_hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -40,7 +40,7 @@ def find_cases(
         check_choice("label_scheme", label_scheme, SCHEMES)
     order = None if sequence_order is None else parse_sequence_order(sequence_order)
 
-    files = list(_walk(root))
+    files = list(walk(root))
     groups: _Groups = defaultdict(lambda: defaultdict(list))
     for path in files:
         if name := parse_file_name(path.name):
@@ -66,7 +66,9 @@ def find_cases(
     return sorted(cases, key=lambda case: case.name)
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def walk(root: Path) -> Iterator[Path]:
+    """The files in and below ``root``, without hidden folders and the outputs of runs."""
+
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be searched for cases: {error.strerror}")
 

@@ -45,6 +45,15 @@ class Geometry:
     def voxel_ml(self) -> float:
         return abs(float(np.linalg.det(self.affine))) / 1000
 
+    @property
+    def axial_axis(self) -> int:
+        """The file's axis that runs nearest to head-to-foot."""
+        return int(np.argmax(self.orientation[:, 0]))
+
+    def axial_index(self, index: int) -> int:
+        """An axial slice's index in the file, from that in standard axes, or the other way round."""
+        return index if self.orientation[self.axial_axis, 1] > 0 else self.shape[2] - 1 - index
+
     def to_standard(self, voxels: np.ndarray) -> np.ndarray:
         return orientations.apply_orientation(voxels, self.orientation)
 

@@ -9,7 +9,7 @@ import torch
 from custom_components.cases.case import Case
 from custom_components.cases.checks import check_names, check_scan
 from custom_components.cases.geometry import Box, Geometry, bounding_box
-from custom_components.cases.nifti import read_voxels
+from custom_components.cases.nifti import open_nifti, read_voxels
 from custom_components.cases.schemes import decode
 from custom_components.errors import CaseRefusedError
 from custom_components.regions import SEQUENCES
@@ -64,7 +64,7 @@ def read_scan(case: Case, allow_missing: bool = False) -> Scan:
         if not volumes[sequence].any():
             raise CaseRefusedError(f"{sequence} ({source.path}) is blank: every voxel has the same value")
 
-    reference = "T1c" if "T1c" in grids else min(grids, key=lambda sequence: grids[sequence].voxel_ml)
+    reference = _reference(grids)
     geometry = grids[reference]
     notes = [f"segmented without {sequence}" for sequence in SEQUENCES if sequence not in volumes]
     for sequence, grid in grids.items():
@@ -78,6 +78,17 @@ def read_scan(case: Case, allow_missing: bool = False) -> Scan:
         stacked[SEQUENCES.index(sequence)] = volume[box]
     check_scan({sequence: stacked[SEQUENCES.index(sequence)] for sequence in volumes}, geometry)
     return Scan(torch.from_numpy(stacked), geometry, box, tuple(notes))
+
+
+def read_geometry(case: Case) -> Geometry:
+    """The grid that ``read_scan`` gives, from the headers alone."""
+    check_names(case, allow_missing=True)
+    grids = {sequence: Geometry.of(open_nifti(source.path)) for sequence, source in case.images.items()}
+    return grids[_reference(grids)]
+
+
+def _reference(grids: dict[str, Geometry]) -> str:
+    return "T1c" if "T1c" in grids else min(grids, key=lambda sequence: grids[sequence].voxel_ml)
 
 
 def read_label(case: Case, geometry: Geometry) -> np.ndarray:

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import torch
 from ignite.engine import Engine, Events
 from monai.engines import SupervisedEvaluator
 
@@ -28,7 +27,7 @@ class Curves:
         self.folder, self.validator, self.val_interval = output.path / "tensorboard", validator, val_interval
         self.rows: list[dict[str, float]] = []
         self.best: dict[str, Any] = {}
-        self._losses: list[torch.Tensor] = []
+        self._total: Any = 0.0  # summed on the device, which then need not wait
         self._writer: Any = None
 
     def attach(self, engine: Engine) -> None:
@@ -43,11 +42,11 @@ class Curves:
         self.rows, self.best = state["rows"], state["best"]
 
     def _note_loss(self, engine: Any) -> None:
-        self._losses.append(engine.state.output["loss"].detach())
+        self._total += engine.state.output["loss"].detach()
 
     def _end_epoch(self, engine: Any) -> None:
-        epoch, loss = engine.state.epoch, torch.stack(self._losses).mean().item()
-        self._losses.clear()
+        epoch, loss = engine.state.epoch, float(self._total) / engine.state.epoch_length
+        self._total = 0.0
         if not math.isfinite(loss):
             raise InputError(f"the loss became {loss} in epoch {epoch}; lower learning_rate")
         row = {"loss": loss, "learning_rate": engine.optimizer.param_groups[0]["lr"]}

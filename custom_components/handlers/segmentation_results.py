@@ -1,7 +1,8 @@
 """What a segmentation run leaves: masks, tables and the report."""
 
-import shutil
 import time
+from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from ignite.engine import Engine, Events
 from monai.engines import IterationEvents
 
-from custom_components.arguments import checked
+from custom_components.arguments import Location, checked
 from custom_components.bundling import Cohort, RunFolder
 from custom_components.cases import Scan, read_label, write_nifti
 from custom_components.errors import CaseRefusedError, InputError
@@ -30,13 +31,25 @@ class SegmentationResults:
     Args:
         title: of the report.
         evaluate: also write ``metrics.csv``, and count a case that cannot be scored as a failure.
+        before: a folder of earlier masks, in ``output_scheme``, to show beside the new ones.
+        preface: a paragraph for the top of the report.
     """
 
     @checked
-    def __init__(self, output: RunFolder, cohort: Cohort, title: str, evaluate: bool = False) -> None:
+    def __init__(
+        self,
+        output: RunFolder,
+        cohort: Cohort,
+        title: str,
+        evaluate: bool = False,
+        before: Location | None = None,
+        output_scheme: str = "brats2023",
+        preface: str = "",
+    ) -> None:
         if evaluate and not any(case.label or case.problem for case in cohort.cases):
             raise InputError(f"evaluation needs labels, named like <case>-seg.nii.gz, and {cohort.location} has none")
         self.output, self.cohort, self.title, self.evaluate = output, cohort, title, evaluate
+        self.before, self.output_scheme, self.preface = before, output_scheme, preface
         self.rows: list[dict[str, Any]] = []
 
     def attach(self, engine: Engine) -> None:
@@ -65,6 +78,9 @@ class SegmentationResults:
         masks = {"after": data["levels"]}
         if prediction.source_logits is not None:
             masks = {"before": segment(prediction.source_logits[0], scan, placement).numpy()} | masks
+        elif self.before and (earlier := Path(self.before, f"{case.name}.nii.gz")).exists():
+            as_label = replace(case, label=earlier, label_scheme=self.output_scheme)
+            masks = {"before": read_label(as_label, scan.geometry)[scan.box]} | masks
         row: dict[str, Any] = {"status": "ok", "reliability": reliability(activate(prediction.logits))}
         row |= {"volumes": {stage: _volumes(levels, scan) for stage, levels in masks.items()}}
         row |= {f"{region.lower()}_ml": round(ml, 2) for region, ml in row["volumes"]["after"].items()}
@@ -103,8 +119,7 @@ class SegmentationResults:
                 for region, scores in row.get("scores", {}).get("after", {}).items()
             ]
             write_table(output.path / "metrics.csv", ("case", "region", *Scores._fields), metrics)
-        if self.cohort.is_phantoms:
-            shutil.copytree(self.cohort.location, output.path / "phantoms", dirs_exist_ok=True)
+        self.cohort.keep_phantoms(output.path)
         segmented = [
             row | {"picture": output.progress / f"{index}.webp"}
             for index, row in enumerate(self.rows)
@@ -117,6 +132,7 @@ class SegmentationResults:
             record=output.record,
             phantoms=self.cohort.is_phantoms,
             problems=output.problems,
+            preface=self.preface,
             cases=segmented,
             summary=summarise(segmented),
         )

@@ -1,5 +1,6 @@
 """What a finished training run leaves: the bundle, the curves and the report."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +50,10 @@ class TrainingResults:
         write_curves(self.output, "Training", summary, self.curves, self.cohort)
 
 
-def write_curves(output: RunFolder, title: str, summary: str, curves: Curves, cohort: Cohort) -> None:
-    """Write ``curves.csv`` and the report that draws it."""
+def write_curves(
+    output: RunFolder, title: str, summary: str, curves: Curves, cohort: Cohort, missing: Sequence[Any] = ()
+) -> None:
+    """Write ``curves.csv`` and the report that draws it, which lists any selected slices that are ``missing``."""
     rows = [row | {"learning_rate": f"{row['learning_rate']:.3g}"} for row in curves.rows]
     write_table(output.path / "curves.csv", ("epoch", "iteration", "loss", "learning_rate", "val_dice"), rows)
     write_report(
@@ -62,4 +65,5 @@ def write_curves(output: RunFolder, title: str, summary: str, curves: Curves, co
         problems=output.problems,
         summary=summary,
         rows=curves.rows,
+        missing=missing,
     )

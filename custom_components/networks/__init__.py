@@ -1,6 +1,7 @@
 """SFADA-Net, a block to a file, and the scan that it runs on."""
 
+from custom_components.networks.axial import AxialInferer
 from custom_components.networks.scan import linear_scan
 from custom_components.networks.sfada_net import SFADANet
 
-__all__ = ["SFADANet", "linear_scan"]
+__all__ = ["AxialInferer", "SFADANet", "linear_scan"]

@@ -9,9 +9,9 @@ from typing import Any
 import jinja2
 
 from custom_components.files import write_text
-from custom_components.regions import REGIONS
+from custom_components.regions import LEVEL_COLOURS, LEVEL_NAMES, REGIONS
 from custom_components.reports.charts import line_chart
-from custom_components.reports.pictures import LEVEL_COLOURS, PANEL_PIXELS
+from custom_components.reports.pictures import PANEL_PIXELS
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -22,7 +22,7 @@ _PAGES = jinja2.Environment(
 )
 _PAGES.globals |= {
     "regions": REGIONS,
-    "colours": LEVEL_COLOURS.tolist(),
+    "tissues": list(zip(LEVEL_NAMES, LEVEL_COLOURS, strict=True))[1:],
     "panel_pixels": PANEL_PIXELS,
     "line_chart": line_chart,
 }

@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from custom_components.regions import SEQUENCES
+from custom_components.regions import LEVEL_COLOURS, SEQUENCES
 
 PANEL_PIXELS = (200, 240)
-#: By level. From the Okabe-Ito palette, which colour-blind readers can tell apart.
-LEVEL_COLOURS = np.array([(0, 0, 0), (0, 158, 115), (86, 180, 233), (230, 159, 0)])
 FULL_DISAGREEMENT = 0.2  # three probabilities cannot have a variance above 2/9
 _HEAT = np.array([(0, 0, 0), (120, 28, 109), (237, 105, 37), (252, 255, 164)])
 _CAPTIONS = {"before": "Before adaptation", "after": "After adaptation", "truth": "Label"}
@@ -38,6 +36,21 @@ def case_figure(
     return strip(list(panels.values()), spacing), list(panels)
 
 
+def slice_figure(
+    image: np.ndarray, levels: np.ndarray, entropy: np.ndarray, superpixels: np.ndarray, counted: np.ndarray
+) -> tuple[bytes, list[str]]:
+    """A strip of panels and their captions that show why a slice (4, X, Y) with square pixels was chosen."""
+    greys = anatomy(image)
+    base = next(iter(greys.values()))
+    regions = np.where(counted[..., None], 0.45 * base + 0.55 * _HEAT[2], 0.7 * base)
+    zoom = max(1, PANEL_PIXELS[0] // len(levels))
+    regions, superpixels = (part.repeat(zoom, axis=0).repeat(zoom, axis=1) for part in (regions, superpixels))
+    edges = (superpixels != np.roll(superpixels, 1, axis=0)) | (superpixels != np.roll(superpixels, 1, axis=1))
+    regions[edges] *= 0.35
+    panels = greys | {"Draft": overlay(base, levels), "Entropy": heat(base, entropy), "Superpixels": regions}
+    return strip(list(panels.values()), (1, 1)), list(panels)
+
+
 def anatomy(image: np.ndarray) -> dict[str, np.ndarray]:
     """T1c and FLAIR of one slice (4, X, Y) as grey RGB, by name. T1 and T2 stand in for a missing one."""
     panels = {}
@@ -51,7 +64,7 @@ def anatomy(image: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def overlay(base: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    return np.where(levels[..., None] > 0, 0.35 * base + 0.65 * LEVEL_COLOURS[levels], base)
+    return np.where(levels[..., None] > 0, 0.35 * base + 0.65 * np.array(LEVEL_COLOURS)[levels], base)
 
 
 def heat(base: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -16,7 +16,9 @@ def summarise(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """
     scored = [case for case in cases if "scores" in case]
     summary = {}
-    for stage in scored[0]["scores"] if scored else ():
+    for stage in ("before", "after"):
+        if not scored or any(stage not in case["scores"] for case in scored):
+            continue
         entries = [
             (region, case["scores"][stage][region], case["volumes"]["truth"][region] > 0)
             for case in scored

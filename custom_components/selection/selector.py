@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from custom_components.errors import CaseRefusedError, InputError
-from custom_components.selection.memory import release_freed_memory
+from custom_components.performance import release_freed_memory
 from custom_components.selection.settings import Budget, budget_count, check_number
 
 Summary = dict[str, Tensor]

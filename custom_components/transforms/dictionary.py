@@ -1,6 +1,8 @@
 """The dictionary transforms that a bundle's ``preprocessing`` and ``postprocessing`` are made of."""
 
+import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from custom_components.cases.schemes import encode
 from custom_components.errors import InputError, check_choice
 from custom_components.regions import activate, to_levels
 from custom_components.transforms.grid import Grid, Placement
+from custom_components.transforms.shifts import SiteShift
 
 
 class LoadCased(Transform):
@@ -30,6 +33,20 @@ class LoadCased(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         return {**data, "scan": read_scan(data["case"], self.allow_missing)}
+
+
+class SimulateSited(Transform):
+    """Shift ``scan`` as a ``SiteShift`` would, if ``site`` is not None. A case's draws follow its name and ``seed``."""
+
+    def __init__(self, site: Any, seed: int = 0) -> None:
+        self.shift, self.seed = None if site is None else SiteShift(site), seed
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        if self.shift is None:
+            return dict(data)
+        scan, seed = data["scan"], zlib.crc32(ascii((data["case"].name, self.seed)).encode())
+        image = self.shift(scan.image, scan.geometry.spacing, seed)
+        return {**data, "scan": replace(scan, image=image, notes=(*scan.notes, "under a simulated site shift"))}
 
 
 class ToNetworkGridd(Transform):

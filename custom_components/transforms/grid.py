@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -37,6 +37,10 @@ class Placement:
             for scan_size, size, start, step in zip(self.scan_shape, self.shape, self.starts, self.steps, strict=True)
         ]
         return resample(maps, [matrix / matrix.sum(dim=1, keepdim=True) for matrix in weights])
+
+    def of_slices(self, count: int) -> "Placement":
+        """For any ``count`` axial slices, on a grid that keeps the scan's own."""
+        return replace(self, scan_shape=(*self.scan_shape[:2], count), shape=(*self.shape[:2], count))
 
     def _forward(self, volumes: torch.Tensor) -> torch.Tensor:
         return resample(volumes, list(map(axis_weights, self.scan_shape, self.shape, self.steps, self.starts)))

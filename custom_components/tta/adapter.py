@@ -22,12 +22,14 @@ class Prediction(NamedTuple):
         source_logits: the unadapted network's answer, if it differs.
         disagreement: the variance of the probabilities across views.
         note: what the user should know about this case's adaptation.
+        features: a 2-D network's deepest maps (slices, D, h, w), for selection.
     """
 
     logits: torch.Tensor
     source_logits: torch.Tensor | None = None
     disagreement: torch.Tensor | None = None
     note: str = ""
+    features: torch.Tensor | None = None
 
 
 class Adapter(Inferer):

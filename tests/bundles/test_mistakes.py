@@ -135,6 +135,13 @@ def test_overwrite_replaces_results_and_nothing_else(quick, phantoms, tmp_path):
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
 
 
+def test_an_edited_mask_is_not_overwritten(quick, tmp_path):
+    run("source_unet", **quick)
+    (tmp_path / "out/masks/phantom-010.nii.gz").write_text("corrected")
+    assert "phantom-010.nii.gz was edited" in refusal(**quick, overwrite=True)
+    assert (tmp_path / "out/masks/phantom-010.nii.gz").read_text() == "corrected"
+
+
 def test_a_users_own_masks_folder_is_never_removed(quick, tmp_path):
     write_case(tmp_path / "out/masks")
     assert "which no run wrote" in refusal(**quick, overwrite=True)

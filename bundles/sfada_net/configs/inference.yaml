@@ -7,6 +7,7 @@ label_scheme: null             # what label values mean; default: from dataset.j
 output_scheme: brats2023       # the values written in the masks
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false           # segment a case that lacks one sequence, if the model copes
+simulate_site: null            # for experiments: shift the scans first, as at low_field, thick, noisy, ...
 overwrite: false               # replace the results in output_dir
 device: auto                   # auto, cpu, cuda or cuda:N
 seed: 0                        # decides every random draw
@@ -17,7 +18,7 @@ network_def:
   _target_: custom_components.networks.SFADANet
   in_channels: 4
   out_channels: 4
-  width: 14
+  width: 12
 torch_device:
   _target_: custom_components.bundling.pick_device
   device: "@device"
@@ -32,7 +33,7 @@ cohort:
   dataset_dir: "@dataset_dir"
   label_scheme: "@label_scheme"
   sequence_order: "@sequence_order"
-  phantom_site: null
+  phantom_site: low_field
 output:
   _target_: custom_components.bundling.RunFolder
   name: sfada_net
@@ -46,6 +47,9 @@ preprocessing:
     - _target_: custom_components.transforms.LoadCased
       allow_missing: "@allow_missing"
       model_copes: $@model.copes_with_missing
+    - _target_: custom_components.transforms.SimulateSited
+      site: "@simulate_site"
+      seed: "@seed"
     - _target_: custom_components.transforms.ToNetworkGridd
       grid: $@model.grid
 dataset:
@@ -53,7 +57,7 @@ dataset:
   data: $@cohort.cases
   transform: "@preprocessing"
 inferer:
-  _target_: custom_components.networks.axial.AxialInferer
+  _target_: custom_components.networks.AxialInferer
 postprocessing:
   _target_: monai.transforms.Compose
   transforms:
@@ -64,6 +68,7 @@ results:
   _target_: custom_components.handlers.SegmentationResults
   output: "@output"
   cohort: "@cohort"
+  output_scheme: "@output_scheme"
   title: Segmentation by SFADA-Net
 handlers:
   - "@results"

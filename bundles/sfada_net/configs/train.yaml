@@ -29,7 +29,7 @@ network_def:
   _target_: custom_components.networks.SFADANet
   in_channels: 4
   out_channels: 4
-  width: 14
+  width: 12
 torch_device:
   _target_: custom_components.bundling.pick_device
   device: "@device"
@@ -85,7 +85,7 @@ validate:
     dataset: "@validate#dataset"
     num_workers: "@num_workers"
   inferer:
-    _target_: custom_components.networks.axial.AxialInferer
+    _target_: custom_components.networks.AxialInferer
   evaluator:
     _target_: custom_components.training.Validator
     device: "@torch_device"

@@ -16,6 +16,7 @@ label_scheme: null             # what label values mean; default: from dataset.j
 output_scheme: brats2023       # the values written in the masks
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false           # segment a case that lacks one sequence, if the model copes
+simulate_site: null            # for experiments: shift the scans first, as at low_field, thick, noisy, ...
 overwrite: false               # replace the results in output_dir
 device: auto                   # auto, cpu, cuda or cuda:N
 seed: 0                        # decides every random draw
@@ -60,6 +61,9 @@ preprocessing:
     - _target_: custom_components.transforms.LoadCased
       allow_missing: "@allow_missing"
       model_copes: $@model.copes_with_missing
+    - _target_: custom_components.transforms.SimulateSited
+      site: "@simulate_site"
+      seed: "@seed"
     - _target_: custom_components.transforms.ToNetworkGridd
       grid: $@model.grid
 dataset:

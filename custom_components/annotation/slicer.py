@@ -1,0 +1,63 @@
+"""3D Slicer's ``.seg.nrrd``: named segments, in one or more layers, often cropped."""
+
+import re
+import zlib
+from pathlib import Path
+
+import nibabel as nib
+import nrrd
+import numpy as np
+
+from custom_components.cases.nifti import MAX_VOXELS
+from custom_components.cases.schemes import SCHEMES, encode
+from custom_components.errors import CaseRefusedError
+
+#: Tried in order, on a lower-case name.
+_LEVEL_NAMES = {
+    2: r"non.?enh|necro|core|\b(ncr|netc?|tc)\b",
+    1: r"edema|whole|\b(ed|wt|snfh)\b",
+    3: r"enhanc|\bet\b",
+}
+_TO_RAS = {
+    "left-posterior-superior": (-1, -1, 1),
+    "left-anterior-superior": (-1, 1, 1),
+    "right-anterior-superior": (1, 1, 1),
+}
+_TO_RAS |= {"".join(word[0] for word in name.split("-")): signs for name, signs in _TO_RAS.items()}
+
+
+def read_nrrd(path: Path, scheme: str) -> nib.Nifti1Image:
+    """A segmentation as one label map with the values of ``scheme``. Where segments overlap, the innermost wins."""
+    try:
+        header = nrrd.read_header(str(path))
+        if np.prod(header["sizes"], dtype=float) > MAX_VOXELS or {"data file", "datafile"} & header.keys():
+            raise ValueError("it is over 1024³ voxels, or keeps its voxels in another file")
+        voxels, header = nrrd.read(str(path))
+        affine = nib.affines.from_matvec(np.array(header["space directions"][-3:]).T, header["space origin"])
+        affine = np.diag([*_TO_RAS[header["space"].lower()], 1]) @ affine
+        segments = [key.removesuffix("_Name") for key in header if re.fullmatch(r"Segment\d+_Name", key)]
+        if not segments and voxels.ndim == 3:
+            return nib.Nifti1Image(voxels.astype(np.float32), affine)
+        layers = voxels.reshape((-1, *voxels.shape[-3:]))
+        masks = {}
+        for segment in segments:  # Before Slicer 4.11 each segment had its own layer, and neither field.
+            layer = int(header.get(f"{segment}_Layer", segment.removeprefix("Segment") if len(layers) > 1 else 0))
+            masks[segment] = layers[layer] == int(header.get(f"{segment}_LabelValue", 1))
+    except (nrrd.NRRDError, OSError, KeyError, IndexError, ValueError, zlib.error, StopIteration) as error:
+        raise CaseRefusedError(f"{path} cannot be read as a segmentation: {error!r}") from error
+    levels = np.zeros(layers.shape[1:], dtype=np.uint8)
+    for segment, mask in masks.items():
+        if mask.any():
+            levels = np.maximum(levels, mask * np.uint8(_level(header[f"{segment}_Name"], scheme, path)))
+    return nib.Nifti1Image(encode(levels, scheme), affine)
+
+
+def _level(name: str, scheme: str, path: Path) -> int:
+    """By the name's meaning. Slicer calls the segment that it makes of a draft's value N ``Segment_N``."""
+    for level, pattern in _LEVEL_NAMES.items():
+        if re.search(pattern, name.lower().replace("_", " ")):
+            return level
+    number = re.fullmatch(r"(?:segment|label)?[-_ ]?(\d+)", name.lower())
+    if number and int(number[1]) in SCHEMES[scheme]:
+        return SCHEMES[scheme][int(number[1])]
+    raise CaseRefusedError(f"{path} has a segment {name!r}; name it oedema, non-enhancing core or enhancing tumour")

@@ -1,0 +1,108 @@
+"""The whole way from a site's scans to its adapted model."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from custom_components.arguments import Location, checked
+from custom_components.bundling.cohort import Cohort
+from custom_components.bundling.rounds import load_annotations
+from custom_components.bundling.run_folder import RunFolder
+from custom_components.bundling.stages import run_stage, stage_parser
+from custom_components.files import write_bytes
+from custom_components.reports import write_report
+
+logger = logging.getLogger(__name__)
+
+
+class SiteAdaptation:
+    """Runs the stages ``vista`` and ``selection``; once there are annotations, also ``adaptation`` and ``final``.
+
+    Args:
+        bundle_root: this bundle, beside which the others lie.
+        annotations_dir: by default ``annotations`` in the output folder, or on phantoms their own labels.
+        shared: the settings of every stage.
+        vista, selection, adaptation, final: each stage's own.
+    """
+
+    @checked
+    def __init__(
+        self,
+        output: RunFolder,
+        bundle_root: Location,
+        cohort: Cohort,
+        annotations_dir: Location | None,
+        shared: Mapping[str, Any],
+        vista: Mapping[str, Any],
+        selection: Mapping[str, Any],
+        adaptation: Mapping[str, Any],
+        final: Mapping[str, Any],
+    ) -> None:
+        self.output, self.bundles, self.cohort, self.shared = output, Path(bundle_root).parent, cohort, shared
+        self.annotations_dir = annotations_dir or (
+            cohort.location if cohort.is_phantoms else output.path / "annotations"
+        )
+        self.stages = {
+            "vista": ("vista_tta", "inference", vista),
+            "selection": ("rugs_selection", "inference", selection),
+            "adaptation": ("sfada_net", "adapt", adaptation),
+            "final": ("sfada_net", "inference", final),
+        }
+
+    def run(self) -> None:
+        path, selection = self.output.path, self.output.path / "selection" / "selection.csv"
+        for name in self.stages:  # a mistyped key of a late stage must not wait for the early ones
+            stage_parser(*self._arguments(name))
+        self._run("vista")
+        self._run("selection")
+        Path(self.annotations_dir).mkdir(parents=True, exist_ok=True)
+        annotations = load_annotations(self.cohort, selection, self.annotations_dir, self.shared["label_scheme"])
+        self.output.problems |= annotations.problems
+        if not annotations.count:
+            self._ask_for(annotations.missing)
+            return
+        self._run("adaptation", selection=selection, annotations_dir=self.annotations_dir)
+        preface = (
+            f"Before is the 3-D model with test-time adaptation; after is the 2-D model adapted to this site. "
+            f"{annotations.summary()} Any scores include those slices."
+        )
+        comparison = {"results#before": path / "vista" / "masks", "results#preface": preface}
+        comparison["results#title"] = "Before and after adaptation to the site"
+        self._run("final", source_bundle=path / "adaptation" / "bundle", **comparison)
+        write_bytes(path / "report.html", (path / "final" / "report.html").read_bytes())
+        logger.info("%s Final masks: %s", annotations.summary(), path / "final" / "masks")
+
+    def _arguments(self, name: str, **settings: Any) -> tuple[Path, list[str], dict[str, Any]]:
+        bundle, config, own = self.stages[name]
+        return (
+            self.bundles / bundle,
+            [config],
+            {**self.shared, **own, **settings, "output_dir": self.output.path / name},
+        )
+
+    def _run(self, name: str, **settings: Any) -> None:
+        logger.info("Stage %d of %d: %s", list(self.stages).index(name) + 1, len(self.stages), name)
+        self.output.problems |= run_stage(*self._arguments(name, **settings)).problems
+
+    def _ask_for(self, missing: list[dict[str, Any]]) -> None:
+        path = self.output.path
+        write_report(
+            path / "report.html",
+            "waiting",
+            title="Waiting for annotations",
+            record=self.output.record,
+            phantoms=self.cohort.is_phantoms,
+            problems=self.output.problems,
+            missing=missing,
+            folder=self.annotations_dir,
+        )
+        logger.info(
+            "First masks: %s\nNext, annotate the %d slices in %s:\n  correct the files in %s,\n  save them in %s,\n"
+            "and run this command again.",
+            path / "vista" / "masks",
+            len(missing),
+            path / "selection" / "selection.csv",
+            path / "selection" / "drafts",
+            self.annotations_dir,
+        )

@@ -1,0 +1,60 @@
+"""The config keys that name rounds of selection and annotation."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from custom_components.annotation import Annotations, SelectedSlice, Selection, read_selection
+from custom_components.arguments import Location, Natural, checked, paths
+from custom_components.bundling.cohort import Cohort
+from custom_components.cases import read_scan
+from custom_components.errors import InputError
+
+logger = logging.getLogger(__name__)
+Locations = Location | Sequence[Location]
+
+
+class EarlierSelections:
+    """The (case, slice) pairs of the rounds before, which a selector counts as chosen."""
+
+    def __init__(self, cohort: Cohort, earlier_selections: Locations | None = None) -> None:
+        files = paths("earlier_selections", earlier_selections)
+        self.location = files[0] if files else None
+        self.pairs = sorted({(item.case, item.slice) for file in files for item in read_selection(file).slices})
+        if self.pairs and not {name for name, _ in self.pairs} & {case.name for case in cohort.cases}:
+            raise InputError("earlier_selections names none of the cases in dataset_dir")
+
+    def describe(self) -> dict[str, Any]:
+        return {"slices": [f"{name}:{index}" for name, index in self.pairs]}
+
+
+def load_annotations(
+    cohort: Cohort,
+    selection: Locations | None,
+    annotations_dir: Locations | None,
+    label_scheme: str | None = None,
+    seed: int = 0,
+) -> Annotations:
+    """The annotated slices of one round or several. On phantoms, what is not given is simulated."""
+    selections = [read_selection(file) for file in paths("selection", selection)]
+    folders: list[Path] = paths("annotations_dir", annotations_dir)
+    if cohort.is_phantoms:
+        selections, folders = selections or [_random_slices(cohort, seed)], folders or [cohort.location]
+    if not selections or not folders:
+        raise InputError("adaptation needs selection, from rugs_selection, and annotations_dir, the corrected drafts")
+    if len(folders) not in (1, len(selections)):
+        raise InputError(
+            f"there are {len(selections)} selections and {len(folders)} annotations_dir; give one for each"
+        )
+    return Annotations(cohort.cases, list(zip(selections, folders * len(selections), strict=False)), label_scheme)
+
+
+@checked
+def _random_slices(cohort: Cohort, seed: Natural) -> Selection:
+    logger.info("No selection was given: taking 5% of the phantoms' slices at random.")
+    boxes = {case.name: read_scan(case).box[2] for case in cohort.cases}
+    pool = [SelectedSlice(name, 2, index) for name, box in boxes.items() for index in range(box.start, box.stop)]
+    return Selection([pool[row] for row in np.random.default_rng(seed).permutation(len(pool))[: len(pool) // 20]])

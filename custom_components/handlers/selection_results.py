@@ -1,0 +1,147 @@
+"""What a selection run leaves: the chosen slices, their drafts and the report."""
+
+import contextlib
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Engine, Events
+from monai.engines import IterationEvents
+from tqdm import tqdm
+
+from custom_components.annotation import SelectedSlice, Selection, write_selection
+from custom_components.annotation.drafts import write_draft, write_label_names
+from custom_components.arguments import checked
+from custom_components.bundling import Cohort, Model, RunFolder
+from custom_components.bundling.rounds import EarlierSelections
+from custom_components.cases import SCHEMES
+from custom_components.cases.loading import load_cases
+from custom_components.cases.reading import read_geometry
+from custom_components.errors import CaseRefusedError, InputError, check_choice
+from custom_components.files import write_bytes, write_tensors
+from custom_components.regions import activate, to_levels
+from custom_components.reports import write_report
+from custom_components.reports.pictures import slice_figure
+from custom_components.selection import RUA, Choice, Selector, create_selector
+
+logger = logging.getLogger(__name__)
+
+
+def selector_for(cohort: Cohort, model: Model, earlier: EarlierSelections, method: str, **settings: Any) -> Selector:
+    """The selector ``method``, told what the headers and the model already say of the pool."""
+    bound = 0
+    for case in cohort.cases:
+        with contextlib.suppress(CaseRefusedError):
+            bound += read_geometry(case).shape[2]
+    return create_selector(method, labelled=earlier.pairs, max_pool_size=bound, spacing=model.voxel_mm, **settings)
+
+
+class SelectionResults:
+    """Shows each case to the selector, and at the end writes what it chose.
+
+    Only a small summary of a case is kept, so the chosen slices are predicted once more for their drafts and pictures.
+    """
+
+    @checked
+    def __init__(
+        self,
+        output: RunFolder,
+        cohort: Cohort,
+        selector: Selector,
+        output_scheme: str = "brats2023",
+        pictures: bool = True,
+    ) -> None:
+        check_choice("output_scheme", output_scheme, SCHEMES)
+        self.output, self.cohort, self.selector, self.scheme = output, cohort, selector, output_scheme
+        self.pictures = pictures
+        self.rua = getattr(selector, "rua", RUA(selector.spacing))
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(IterationEvents.MODEL_COMPLETED, self._add_case)
+        engine.add_event_handler(Events.COMPLETED, self._finish)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The summaries are in files of their own, so that a checkpoint does not grow with the cohort."""
+        return {"observed": list(self.selector.summaries), "problems": self.output.problems}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.output.problems = state["problems"]
+        for number, name in enumerate(state["observed"]):
+            self.selector.add(name, torch.load(self.output.progress / f"{number}.pt", weights_only=True))
+
+    def _add_case(self, engine: Any) -> None:
+        data = engine.state.output
+        name = data["case"].name
+        if "refusal" in data:
+            self.output.problems[name] = data["refusal"]
+            return
+        scan, prediction = data["scan"], data["prediction"]
+        brain = data["image"].bool().any(dim=0).movedim(2, 0)
+        rows = brain.any(dim=(1, 2)).nonzero()[:, 0].tolist()
+        probabilities = activate(prediction.logits[0].movedim(3, 0)[rows])
+        indices = [scan.geometry.axial_index(scan.box[2].start + row) for row in rows]
+        summary = self.selector.observe(name, indices, probabilities, prediction.features[rows], brain[rows])
+        write_tensors(self.output.progress / f"{len(self.selector.summaries) - 1}.pt", summary)
+
+    def _finish(self, engine: Any) -> None:
+        output, choices = self.output, self.selector.select()
+        if not choices:
+            reason = "; ".join(f"{name}: {why}" for name, why in list(output.problems.items())[:3])
+            raise InputError(f"no slice is left to choose: {reason or 'earlier_selections has them all'}")
+        by_case = defaultdict(list)
+        for rank, choice in enumerate(choices, start=1):
+            by_case[choice.case].append((rank, choice))
+        cases = [case for case in self.cohort.cases if case.name in by_case]
+        loaded = tqdm(load_cases(cases, engine.dataset.transform), "drafting", len(cases), unit="case", delay=2)
+        entries = [entry for data in loaded for entry in self._draft(engine, data, by_case[data["case"].name])]
+        entries.sort(key=lambda entry: entry["rank"])
+
+        write_label_names(output.path / "drafts", self.scheme)
+        write_selection(output.path / "selection.csv", Selection([entry["item"] for entry in entries], self.scheme))
+        self.cohort.keep_phantoms(output.path)
+        write_report(
+            output.path / "report.html",
+            "selection",
+            title="Slices to annotate",
+            record=output.record,
+            phantoms=self.cohort.is_phantoms,
+            problems=output.problems,
+            entries=entries,
+            pool=self.selector.pool_size,
+            earlier=len(self.selector.labelled),
+        )
+        logger.info("Chose %d of %d slices, in %d cases.", len(choices), self.selector.pool_size, len(cases))
+
+    def _draft(self, engine: Any, data: dict[str, Any], chosen: Sequence[tuple[int, Choice]]) -> list[dict[str, Any]]:
+        if "refusal" in data:
+            raise InputError(f"{data['case'].name} changed during the run: {data['refusal']}")
+        scan, geometry = data["scan"], data["scan"].geometry
+        rows = [geometry.axial_index(choice.slice) - scan.box[2].start for _, choice in chosen]
+        image, placement = data["image"][..., rows], data["placement"].of_slices(len(rows))
+        probabilities = activate(engine.inferer(image[None].to(engine.state.device), engine.network)).cpu()
+        levels = (to_levels(placement.back(probabilities))[0, 0] * scan.brain[..., rows]).numpy()
+        planes = np.zeros((*geometry.shape[:2], len(rows)), dtype=np.uint8)
+        planes[scan.box[:2]] = levels
+        by_index = {choice.slice: planes[..., number] for number, (_, choice) in enumerate(chosen)}
+        drafts = write_draft(
+            self.output.path / "drafts" / f"{data['case'].name}.nii.gz", by_index, geometry, self.scheme
+        )
+
+        entries = []
+        for number, (rank, choice) in enumerate(chosen):
+            item = SelectedSlice(
+                choice.case, geometry.axial_axis, choice.slice, choice.score, draft=drafts[choice.slice]
+            )
+            picture = self._picture(rank, image[..., number], probabilities[..., number]) if self.pictures else {}
+            entries.append({"rank": rank, "item": item, "facts": choice.facts, **picture})
+        return entries
+
+    def _picture(self, rank: int, image: torch.Tensor, probabilities: torch.Tensor) -> dict[str, Any]:
+        regions = self.rua.explain(probabilities[0], image.bool().any(dim=0))
+        parts = (image, to_levels(probabilities)[0, 0], regions.entropy, regions.labels, regions.counted)
+        picture, panels = slice_figure(*(part.numpy() for part in parts))
+        write_bytes(path := self.output.progress / f"{rank}.webp", picture)
+        return {"picture": path, "panels": panels}

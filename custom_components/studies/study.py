@@ -1,0 +1,127 @@
+"""The study runner: methods × seeds × folds, each trial through the real bundles."""
+
+import itertools
+import json
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from custom_components.arguments import Count, Natural, checked
+from custom_components.bundling import Cohort, RunFolder
+from custom_components.errors import InputError
+from custom_components.files import read_table, write_table
+from custom_components.metrics import Scores
+from custom_components.reports import write_report
+from custom_components.studies.statistics import COLUMNS, compare
+
+logger = logging.getLogger(__name__)
+
+
+class Trial(NamedTuple):
+    """One method's turn. It is scored on ``test``, and may learn from annotations of ``pool``."""
+
+    settings: Mapping[str, Any]
+    seed: int
+    pool: Sequence[str]
+    test: Sequence[str]
+    folder: Path
+
+
+class Design(Protocol):
+    """How a family of methods is tried."""
+
+    note: str
+
+    def check(self, settings: Mapping[str, Any]) -> None:
+        """Refuse a method or setting that does not exist."""
+
+    def run(self, trial: Trial) -> Sequence[RunFolder]:
+        """Run the trial's stages; the last one evaluates."""
+
+
+class Study:
+    """Writes ``comparison.csv``, ``scores.csv`` and the report. Finished trials are not run again.
+
+    Args:
+        methods: names, or a mapping from a label to its settings, in which ``method`` defaults to the label. The
+            first is the baseline.
+        seeds: a list, or how many from ``first_seed`` on. Each decides the folds, the order of cases and every draw.
+        folds: the number of parts that the cases are split into. With 1, every case is tested and none annotated.
+    """
+
+    @checked
+    def __init__(
+        self,
+        output: RunFolder,
+        cohort: Cohort,
+        design: Design,
+        methods: str | Sequence[str] | Mapping[str, Mapping[str, Any] | None],
+        seeds: int | Sequence[int],
+        first_seed: Natural = 0,
+        folds: Count = 1,
+    ) -> None:
+        if not isinstance(methods, Mapping):
+            methods = dict.fromkeys(re.findall(r"[^\s,\[\]'\"]+", str(methods)))
+        self.methods = {label: {"method": label, **(own or {})} for label, own in methods.items()}
+        counted = range(first_seed, first_seed + seeds) if isinstance(seeds, int) else ()
+        self.seeds = list(seeds if isinstance(seeds, list | tuple) else counted)
+        if not self.methods or not self.seeds or not all(type(seed) is int and seed >= 0 for seed in self.seeds):
+            raise InputError(f"a study needs methods, and seeds as a count or a list of whole numbers, not {seeds!r}")
+        if folds > len(cohort.cases):
+            raise InputError(f"folds is {folds}, but there are only {len(cohort.cases)} cases")
+        for settings in self.methods.values():
+            design.check(settings)
+        self.output, self.cohort, self.design, self.folds = output, cohort, design, folds
+
+    def run(self) -> None:
+        output, rows, seconds = self.output, [], defaultdict(list)
+        turns = list(itertools.product(dict.fromkeys(self.seeds), range(self.folds), self.methods))
+        for number, (seed, fold, label) in enumerate(turns, start=1):
+            logger.info("Trial %d of %d: %s, seed %d, fold %d", number, len(turns), label, seed, fold)
+            stages = self.design.run(self._trial(label, seed, fold))
+            for stage in stages:
+                output.problems |= stage.problems
+            seconds[label].append(
+                sum(json.loads((stage.path / "run.json").read_bytes())["seconds"] for stage in stages)
+            )
+            rows += [{"method": label, "seed": seed, "fold": fold, **row} for row in _scores(stages[-1].path)]
+        if not rows:
+            raise InputError(f"no case could be scored: {next(iter(output.problems.values()))}")
+        columns = ("method", "seed", "fold", "case", "region", *Scores._fields, "reliability")
+        write_table(output.path / "scores.csv", columns, rows)
+        table = compare(rows, {label: fmean(times) for label, times in seconds.items()})
+        write_table(output.path / "comparison.csv", COLUMNS, table)
+        write_report(
+            output.path / "report.html",
+            "study",
+            title="Comparison of methods",
+            record=output.record,
+            phantoms=self.cohort.is_phantoms,
+            problems=output.problems,
+            table=[dict.fromkeys(COLUMNS) | row for row in table],
+            note=self.design.note,
+            folds=self.folds,
+        )
+
+    def _trial(self, label: str, seed: int, fold: int) -> Trial:
+        names = [self.cohort.cases[row].name for row in np.random.default_rng(seed).permutation(len(self.cohort.cases))]
+        test = names[fold :: self.folds]
+        safe = re.sub(r"[^\w.-]", "_", label).strip(".")
+        name = safe if safe == label else f"{safe}-{list(self.methods).index(label)}"
+        folder = self.output.path / "trials" / f"{name}_seed{seed}_fold{fold}of{self.folds}"
+        return Trial(self.methods[label], seed, sorted(set(names) - set(test)), test, folder)
+
+
+def _scores(folder: Path) -> list[dict[str, Any]]:
+    estimates = {row["case"]: row["reliability"] for _, row in read_table(folder / "cases.csv", ["case"])}
+    return [
+        {"case": row["case"], "region": row["region"], "reliability": float(estimates[row["case"]])}
+        | {metric: float(row[metric]) for metric in Scores._fields}
+        for _, row in read_table(folder / "metrics.csv", ["case"])
+    ]

@@ -1,0 +1,238 @@
+import json
+import shutil
+from statistics import fmean
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from monai.bundle import ConfigParser
+
+from custom_components.cases import write_phantoms
+from custom_components.handlers import SelectionResults
+from custom_components.training import MeanTeacher
+from tests.support import (
+    BUNDLES,
+    config_files,
+    interrupt_after,
+    masks,
+    needs_cuda,
+    run,
+    table,
+    voxels,
+    weights,
+    write_case,
+)
+
+
+@pytest.fixture
+def site(phantoms):
+    return {"dataset_dir": phantoms}
+
+
+@pytest.fixture
+def adapting(site, phantoms):
+    run("rugs_selection", **site, output_dir="chosen", budget=8)
+    small = {"max_iterations": 4, "trainer#labelled_batch": 2, "trainer#unlabelled_batch": 2}
+    return site | small | {"selection": "chosen/selection.csv", "annotations_dir": phantoms}
+
+
+def chosen(folder):
+    return [(row["case"], int(row["slice"])) for row in table(folder / "selection.csv")]
+
+
+def mean_dice(folder):
+    return fmean(float(row["dice"]) for row in table(folder / "metrics.csv"))
+
+
+def test_the_shipped_model_segments_phantoms(tmp_path):
+    write_phantoms(tmp_path / "data", 2, seed=50)
+    run("sfada_net", "inference", "evaluate", dataset_dir="data", output_dir="out")
+    assert mean_dice(tmp_path / "out") > 0.8
+
+
+def test_the_bundles_carry_the_same_weights():
+    assert len({(BUNDLES / name / "models/model.pt").read_bytes() for name in ("sfada_net", "rugs_selection")}) == 1
+
+
+def test_the_paper_overlay_gives_the_published_network():
+    parser = ConfigParser(ConfigParser.load_config_files(config_files("sfada_net", "train", "paper")))
+    assert sum(parameter.numel() for parameter in parser.get_parsed_content("network_def").parameters()) == 24_368_156
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_training_writes_a_bundle_that_selects_and_segments(phantoms, tmp_path, device):
+    tiny = {"network_def#width": 4, "spacing": [5, 5, None], "size": [32, 32, 1], "device": device}
+    run("sfada_net", "train", dataset_dir=phantoms, output_dir="out", max_epochs=12, learning_rate=0.01, **tiny)
+    losses = [float(row["loss"]) for row in table(tmp_path / "out/curves.csv")]
+    assert fmean(losses[-3:]) < fmean(losses[:3])
+    run(tmp_path / "out/bundle", dataset_dir=phantoms, output_dir="masks", device=device)
+    run(
+        "rugs_selection", dataset_dir=phantoms, source_bundle="out/bundle", output_dir="chosen", budget=2, device=device
+    )
+    assert (len(masks(tmp_path / "masks")), len(chosen(tmp_path / "chosen"))) == (3, 2)
+
+
+def test_a_model_of_the_other_kind_is_refused(trained, site):
+    with pytest.raises(SystemExit, match="holds a 3-D model"):
+        run("rugs_selection", **site | {"source_bundle": trained / "bundle"})
+
+
+@pytest.mark.parametrize("method", ["rugs", "random"])
+def test_selection_takes_its_share_of_the_brain_and_drafts_the_prediction(site, phantoms, tmp_path, method):
+    run("rugs_selection", **site, output_dir="out", method=method)
+    run("sfada_net", **site, output_dir="whole")
+    pool = sum(voxels(path).any(axis=(0, 1)).sum() for path in phantoms.glob("*/*-t1c.nii.gz"))
+    rows, picks = table(tmp_path / "out/selection.csv"), chosen(tmp_path / "out")
+    assert list(rows[0]) == ["rank", "case", "axis", "slice", "score", "done"]
+    assert len(set(picks)) == len(rows) == round(0.05 * pool)
+    for case in {case for case, _ in picks}:
+        expected = voxels(tmp_path / f"whole/masks/{case}.nii.gz") * [(case, z) in picks for z in range(40)]
+        np.testing.assert_array_equal(voxels(tmp_path / f"out/drafts/{case}.nii.gz"), expected)
+    assert (tmp_path / "out/report.html").read_text().count("<img") == len(rows)
+
+
+def test_slices_are_the_files_own_whatever_its_axis_order(site, tmp_path):
+    write_case(tmp_path / "ras")
+    write_case(tmp_path / "turned", edit=lambda image: image.as_reoriented([[2, 1], [0, -1], [1, -1]]))
+    for name in ("ras", "turned"):
+        run("rugs_selection", **site | {"dataset_dir": name, "output_dir": f"{name}_out", "budget": 3})
+        settings = {
+            "selection": f"{name}_out",
+            "annotations_dir": name,
+            "max_iterations": 3,
+            "output_dir": f"{name}_model",
+        }
+        run("sfada_net", "adapt", **site | {"dataset_dir": name, "unsupervised_weight": 0} | settings)
+    assert {row["axis"] for row in table(tmp_path / "turned_out/selection.csv")} == {"1"}
+    assert [(case, 39 - index) for case, index in chosen(tmp_path / "turned_out")] == chosen(tmp_path / "ras_out")
+    turned = nib.as_closest_canonical(nib.load(tmp_path / "turned_out/drafts/case.nii.gz"))
+    np.testing.assert_array_equal(turned.dataobj, voxels(tmp_path / "ras_out/drafts/case.nii.gz"))
+
+
+def test_a_later_round_adds_to_the_first(adapting, site, tmp_path):
+    run("rugs_selection", **site, output_dir="later", budget=8, earlier_selections="chosen/selection.csv")
+    assert len({*chosen(tmp_path / "chosen"), *chosen(tmp_path / "later")}) == 16
+    run("sfada_net", "adapt", **adapting | {"selection": ["chosen", "later"], "output_dir": "out"})
+    assert "simulated annotations of 16 slices" in (tmp_path / "out/bundle/docs/README.md").read_text()
+
+
+def test_an_interrupted_selection_ends_like_an_unbroken_one(site, tmp_path, monkeypatch):
+    run("rugs_selection", **site, output_dir="whole")
+    interrupt_after(monkeypatch, SelectionResults, "_add_case", 2)
+    with pytest.raises(KeyboardInterrupt):
+        run("rugs_selection", **site, output_dir="broken")
+    run("rugs_selection", **site, output_dir="broken")
+    assert table(tmp_path / "broken/selection.csv") == table(tmp_path / "whole/selection.csv")
+
+
+def test_work_on_drafts_is_never_overwritten(adapting, site, tmp_path):
+    draft = next((tmp_path / "chosen/drafts").glob("*.nii.gz"))
+    draft.write_text("an hour's work")
+    run("rugs_selection", **site, output_dir="chosen", budget=8)
+    with pytest.raises(SystemExit, match="was edited"):
+        run("rugs_selection", **site, output_dir="chosen", budget=8, overwrite=True)
+    assert draft.read_text() == "an hour's work"
+
+
+def test_adaptation_sees_no_label_outside_the_selection(adapting, phantoms, tmp_path):
+    data, picks = shutil.copytree(phantoms, tmp_path / "data"), chosen(tmp_path / "chosen")
+    for path in data.glob("*/*-seg.nii.gz"):
+        spoilt = np.where([(path.parent.name, z) in picks for z in range(40)], voxels(path), 3).astype(np.uint8)
+        nib.save(nib.Nifti1Image(spoilt, nib.load(path).affine), path)
+    run("sfada_net", "adapt", **adapting, output_dir="clean")
+    run("sfada_net", "adapt", **adapting | {"dataset_dir": data, "annotations_dir": data, "output_dir": "spoilt"})
+    torch.testing.assert_close(weights(tmp_path / "spoilt/bundle"), weights(tmp_path / "clean/bundle"), rtol=0, atol=0)
+
+
+def test_untouched_drafts_do_not_start_an_adaptation(adapting):
+    with pytest.raises(SystemExit, match="none of the selected slices is annotated"):
+        run("sfada_net", "adapt", **adapting | {"annotations_dir": "chosen/drafts"})
+
+
+def test_an_interrupted_adaptation_ends_like_an_unbroken_one(adapting, tmp_path, monkeypatch):
+    settings = adapting | {"max_iterations": 26}
+    run("sfada_net", "adapt", **settings, output_dir="whole")
+    interrupt_after(monkeypatch, MeanTeacher, "_labelled", 15)
+    with pytest.raises(KeyboardInterrupt):
+        run("sfada_net", "adapt", **settings, output_dir="broken")
+    interrupt_after(monkeypatch, MeanTeacher, "_labelled", 13)  # only the second half is left
+    run("sfada_net", "adapt", **settings, output_dir="broken")
+    torch.testing.assert_close(weights(tmp_path / "broken/bundle"), weights(tmp_path / "whole/bundle"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_adaptation_improves_the_model(adapting, site, tmp_path, device):
+    shifted = {"simulate_site": "other_protocol", "device": device}
+    run(
+        "sfada_net",
+        "adapt",
+        **adapting | shifted | {"max_iterations": 40, "output_dir": "out"},
+    )
+    run("sfada_net", "inference", "evaluate", **site | shifted, output_dir="before")
+    run(
+        tmp_path / "out/bundle", "inference", "evaluate", dataset_dir=site["dataset_dir"], output_dir="after", **shifted
+    )
+    assert mean_dice(tmp_path / "after") > mean_dice(tmp_path / "before") + 0.03
+
+
+def test_the_chain_stops_for_annotation_and_goes_on(trained, phantoms, tmp_path, capsys):
+    settings = {"dataset_dir": phantoms, "volume_bundle": trained / "bundle", "budget": 6}
+    run("site_adaptation", "workflow", **settings)
+    (out,) = (tmp_path / "outputs/site_adaptation").iterdir()
+    assert "annotate the 6 slices" in capsys.readouterr().out
+    assert len(masks(out / "vista")) == 3
+    assert "Waiting for annotations" in (out / "report.html").read_text()
+    assert not (out / "adaptation").exists()
+
+    def written(*stages):
+        return [(out / stage / "run.json").stat().st_mtime_ns for stage in stages]
+
+    early, picks, counts = written("vista", "selection"), chosen(out / "selection"), []
+    for case in sorted({case for case, _ in picks})[:2]:
+        shutil.copy(phantoms / case / f"{case}-seg.nii.gz", out / "annotations" / f"{case}.nii.gz")
+        run("site_adaptation", "workflow", **settings, max_iterations=3)
+        counts.append(json.loads((out / "adaptation/run.json").read_text())["annotations"]["annotated"])
+    assert 0 < counts[0] < counts[1]
+    late = written("adaptation", "final")
+    run("site_adaptation", "workflow", **settings, max_iterations=3)
+    assert written("vista", "selection", "adaptation", "final") == early + late
+    assert list(out.parent.iterdir()) == [out]
+    assert len(masks(out / "final")) == 3
+    assert "Before adaptation" in (out / "report.html").read_text()
+
+
+def test_the_chain_runs_through_on_phantoms(trained, tmp_path):
+    models = {"volume_bundle": trained / "bundle"}
+    run("site_adaptation", "workflow", **models, max_iterations=3, output_dir="out")
+    report = (tmp_path / "out/report.html").read_text()
+    assert "generated phantoms" in report
+    assert "simulated annotations" in report
+    assert len(masks(tmp_path / "out/final")) == 4
+
+
+def test_the_annotation_study_scores_only_unseen_cases(phantoms, tmp_path):
+    settings = {"dataset_dir": phantoms, "folds": 2, "max_iterations": 2}
+    run("site_adaptation", "compare", **settings, output_dir="out")
+    rows, scores = table(tmp_path / "out/comparison.csv"), table(tmp_path / "out/scores.csv")
+    assert [(row["method"], row["cases"]) for row in rows] == [
+        (m, "3") for m in ("source_only", "random", "rugs", "full")
+    ]
+    for fold in "01":
+        annotated = {case for case, _ in chosen(tmp_path / f"out/trials/full_seed0_fold{fold}of2/selection")}
+        tested = {row["case"] for row in scores if row["fold"] == fold}
+        assert not annotated & tested
+        assert len(annotated | tested) == 3
+
+
+def test_the_stream_study_equals_single_runs_and_keeps_its_trials(trained, phantoms, tmp_path):
+    settings = {"dataset_dir": phantoms, "source_bundle": trained / "bundle"}
+    run("vista_tta", "compare", **settings, methods="none", seeds=2, output_dir="out")
+    kept = (trial := tmp_path / "out/trials/none_seed1_fold0of1/run.json").stat().st_mtime_ns
+    methods = {"none": None, "no UGPS": {"method": "vista_paper", "ugps": False, "steps": 1}}
+    run("vista_tta", "compare", **settings, methods=methods, seeds=2, output_dir="out")
+    run("source_unet", "inference", "evaluate", **settings, output_dir="single")
+    none, ablated = table(tmp_path / "out/comparison.csv")
+    assert float(none["dice"]) == pytest.approx(mean_dice(tmp_path / "single"), abs=1e-4)
+    assert float(ablated["gain"]) == pytest.approx(float(ablated["dice"]) - float(none["dice"]), abs=2e-4)
+    assert trial.stat().st_mtime_ns == kept
