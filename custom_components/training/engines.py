@@ -18,7 +18,12 @@ from custom_components.training.batches import plain_batch
 
 
 class SourceTrainer(SupervisedTrainer):
-    """Supervised training. With ``amp`` it uses bfloat16 where the device has it, and float16 on other GPUs."""
+    """Supervised training.
+
+    Args:
+        amp: mixed precision on a GPU: bfloat16 if it has that, else float16.
+        amp_on_cpu: also on a CPU that has bfloat16. This speeds a U-Net up, and slows SFADA-Net down.
+    """
 
     @checked
     def __init__(
@@ -33,8 +38,9 @@ class SourceTrainer(SupervisedTrainer):
         inferer: Inferer,
         train_handlers: Sequence[Any],
         amp: bool = True,
+        amp_on_cpu: bool = False,
     ) -> None:
-        self.bfloat16 = amp and has_bfloat16(device)
+        self.bfloat16 = amp and has_bfloat16(device) and (amp_on_cpu or device.type != "cpu")
         super().__init__(
             device,
             max_epochs,

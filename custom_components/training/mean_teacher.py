@@ -46,7 +46,7 @@ class MeanTeacher(Trainer):
         unlabelled_batch: other slices in a step.
         confidence: the least teacher probability that counts.
         ema_decay: the share of itself that the teacher keeps in a step.
-        amp: compute in bfloat16 where the device has it.
+        amp: compute in bfloat16 on a GPU that has it.
     """
 
     @checked
@@ -72,7 +72,7 @@ class MeanTeacher(Trainer):
         self.unsupervised_weight = unsupervised_weight if slices.unlabelled else 0.0
         self.ramp_start, self.confidence, self.ema_decay = min(ramp_start, max_iterations // 3), confidence, ema_decay
         self.labelled_batch, self.unlabelled_batch, self.pixel_mm = labelled_batch, unlabelled_batch, pixel_mm
-        self.bfloat16, self.supervised_loss = amp and has_bfloat16(device), ClassLoss()
+        self.bfloat16, self.supervised_loss = amp and device.type == "cuda" and has_bfloat16(device), ClassLoss()
         length = max(length for length in range(1, 26) if max_iterations % length == 0)
         super().__init__(
             device, max_iterations // length, itertools.repeat({}), length, handlers=handlers, decollate=False

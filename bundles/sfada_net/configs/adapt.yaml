@@ -8,7 +8,7 @@ annotations_dir: null          # the corrected drafts (a folder for each round);
 max_iterations: 600            # the paper has 20000
 unsupervised_weight: 1         # of the loss on unlabelled slices; 0 is plain fine-tuning
 learning_rate: 0.001           # at the start
-amp: true                      # bfloat16, on a GPU or a CPU that has it
+amp: true                      # mixed precision, on a GPU
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false           # segment a case that lacks one sequence, if the model copes

@@ -13,7 +13,7 @@ val_interval: 10       # epochs between validations
 sequence_dropout: 0.1  # how often a case loses one sequence; above 0 the model declares that it copes
 spacing: [2, 2, null]  # the network's grid, in mm; null keeps the scan's own slices
 size: [80, 96, 1]      # the least size of a slice
-amp: true              # mixed precision, on a GPU or a CPU that has bfloat16
+amp: true              # mixed precision, on a GPU
 cache_gb: 4            # memory for preprocessed cases; the rest are read each time
 num_workers: 0         # processes that read those
 label_scheme: null     # what label values mean; default: from dataset.json, or names and values

@@ -151,6 +151,7 @@ train:
     inferer: "@train#inferer"
     train_handlers: "@train#handlers"
     amp: "@amp"
+    amp_on_cpu: true
 
 run:
   - _target_: custom_components.bundling.launch
