@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -13,14 +14,19 @@ from custom_components.errors import InputError
 _WRAPPERS = ("model", "model_state_dict", "state_dict")
 
 
+def read_checkpoint(path: Path) -> Any:
+    """Tensors and plain containers; never code."""
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, ValueError, OSError) as error:
+        raise InputError(f"{path} is damaged, or holds more than plain weights, and was not loaded") from error
+
+
 def load_weights(network: nn.Module, path: Path) -> None:
     """Load a state dict, bare or wrapped, with or without the ``module.`` prefix of data-parallel training."""
     if not path.is_file():
         raise InputError(f"the weights {path} are missing")
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, ValueError, OSError) as error:
-        raise InputError(f"{path} is damaged, or holds more than plain weights, and was not loaded") from error
+    content = read_checkpoint(path)
     if isinstance(content, Mapping):
         content = next((content[key] for key in _WRAPPERS if isinstance(content.get(key), Mapping)), content)
     if not isinstance(content, Mapping) or not all(isinstance(value, torch.Tensor) for value in content.values()):

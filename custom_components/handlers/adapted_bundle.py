@@ -1,24 +1,49 @@
-"""Saving what test-time adaptation has learnt."""
+"""Carrying test-time adaptation from one run to the next."""
 
+import logging
 from pathlib import Path
 
 from ignite.engine import Engine, Events
 
 from custom_components.bundling import Model, RunFolder
 from custom_components.bundling.export import write_bundle
+from custom_components.bundling.model import FORMAT_VERSION, STREAM
+from custom_components.bundling.weights import read_checkpoint
+from custom_components.errors import InputError
 from custom_components.tta import Adapter
+
+logger = logging.getLogger(__name__)
 
 
 class AdaptedBundle:
-    """At the end of the stream, writes the adapted model as ``bundle/``."""
+    """At the end of the stream, writes the adapted model and the stream's state as ``bundle/``.
+
+    If the source is such a bundle, of the same method, the stream goes on from there. List it before ``Resume``.
+    """
 
     def __init__(self, output: RunFolder, bundle_root: str, model: Model, adapter: Adapter, method: str) -> None:
         self.folder, self.template = output.path / "bundle", Path(bundle_root)
         self.model, self.adapter, self.method = model, adapter, method
 
     def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.COMPLETED, self)
+        engine.add_event_handler(Events.STARTED, self._go_on)
+        engine.add_event_handler(Events.COMPLETED, self._write)
 
-    def __call__(self) -> None:
-        step = f"Run on {self.adapter.cases_seen} unlabelled cases with the adaptation method `{self.method}`."
-        write_bundle(self.folder, self.template, self.model, self.adapter.adapted_weights(), step)
+    def _go_on(self) -> None:
+        if self.model.location is None or not (path := self.model.location / STREAM).is_file():
+            return
+        stream = read_checkpoint(path)
+        if stream["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a later release of this package; upgrade to use it")
+        if stream["method"] == self.method:
+            self.adapter.load_state_dict(stream["state"])
+            logger.info("Going on from the %d cases that source_bundle has seen.", self.adapter.cases_seen)
+        else:
+            logger.info("source_bundle was adapted by %s; a new stream starts from its weights.", stream["method"])
+
+    def _write(self) -> None:
+        step = (
+            f"Run with the test-time adaptation method `{self.method}`, to case {self.adapter.cases_seen} of a stream."
+        )
+        stream = {"format_version": FORMAT_VERSION, "method": self.method, "state": self.adapter.state_dict()}
+        write_bundle(self.folder, self.template, self.model, self.adapter.adapted_weights(), step, stream)

@@ -1,7 +1,8 @@
-"""SFADA-Net, a block to a file, and the scan that it runs on."""
+"""SFADA-Net, a block to a file, the scan that it runs on, and ways of running other networks."""
 
 from custom_components.networks.axial import AxialInferer
 from custom_components.networks.scan import linear_scan
 from custom_components.networks.sfada_net import SFADANet
+from custom_components.networks.wrapped import WrappedNetwork
 
-__all__ = ["AxialInferer", "SFADANet", "linear_scan"]
+__all__ = ["AxialInferer", "SFADANet", "WrappedNetwork", "linear_scan"]

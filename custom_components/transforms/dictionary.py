@@ -13,6 +13,7 @@ from custom_components.cases import SCHEMES, Scan, read_label, read_scan
 from custom_components.cases.schemes import encode
 from custom_components.errors import InputError, check_choice
 from custom_components.regions import activate, to_levels
+from custom_components.transforms.foreign_grid import ForeignGrid
 from custom_components.transforms.grid import Grid, Placement
 from custom_components.transforms.shifts import SiteShift
 
@@ -52,12 +53,12 @@ class SimulateSited(Transform):
 class ToNetworkGridd(Transform):
     """Put ``scan`` on the network's grid as ``image`` (4, X, Y, Z), and keep its ``placement`` for the way back."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid | ForeignGrid) -> None:
         self.grid = grid
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        placement = self.grid.place(data["scan"])
-        return {**data, "image": placement.image(data["scan"].image), "placement": placement}
+        image, placement = self.grid(data["scan"])
+        return {**data, "image": image, "placement": placement}
 
 
 class ToExampled(Transform):

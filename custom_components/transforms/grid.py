@@ -22,13 +22,9 @@ class Placement:
     starts: tuple[float, ...]
     steps: tuple[float, ...]
 
-    def image(self, image: torch.Tensor) -> torch.Tensor:
-        """A scan's image, resampled and z-scored over each sequence's brain."""
-        return z_score(within_brain(image, self._forward))
-
     def levels(self, levels: torch.Tensor) -> torch.Tensor:
         """Levels (X, Y, Z) of the scan's box to (1, ...) on this grid, by majority for each region."""
-        return to_levels(self._forward(to_regions(levels[None, None]).float()) + 1e-3)[0]
+        return to_levels(self.forward(to_regions(levels[None, None]).float()) + 1e-3)[0]
 
     def back(self, maps: torch.Tensor) -> torch.Tensor:
         """Maps (..., X, Y, Z) on this grid, interpolated onto the scan's box."""
@@ -42,7 +38,8 @@ class Placement:
         """For any ``count`` axial slices, on a grid that keeps the scan's own."""
         return replace(self, scan_shape=(*self.scan_shape[:2], count), shape=(*self.shape[:2], count))
 
-    def _forward(self, volumes: torch.Tensor) -> torch.Tensor:
+    def forward(self, volumes: torch.Tensor) -> torch.Tensor:
+        """Volumes (..., X, Y, Z) of the scan's box, resampled onto this grid."""
         return resample(volumes, list(map(axis_weights, self.scan_shape, self.shape, self.steps, self.starts)))
 
 
@@ -64,6 +61,11 @@ class Grid:
         self.size = [int(side) for side in size]
         self.spacing = None if spacing is None else list(spacing)
         self.multiple = multiple
+
+    def __call__(self, scan: Scan) -> tuple[torch.Tensor, Placement]:
+        """The scan's image on this grid, z-scored over each sequence's brain, and where the grid lies."""
+        placement = self.place(scan)
+        return z_score(within_brain(scan.image, placement.forward)), placement
 
     def place(self, scan: Scan) -> Placement:
         """Lay the grid over a scan. With a spacing it follows the brain's box, so the background's extent is moot."""

@@ -24,7 +24,7 @@ ORIENTATIONS = [
 
 def network_input(folder, **options):
     scan = read_scan(*find_cases(folder), **options)
-    return GRID.place(scan).image(scan.image)
+    return GRID(scan)[0]
 
 
 @pytest.fixture(scope="module")

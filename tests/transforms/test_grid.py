@@ -49,9 +49,9 @@ def test_z_score_ignores_the_background_and_a_missing_sequence():
 @pytest.mark.parametrize("spacing", [2, 2.5])
 def test_a_perfect_network_gives_the_label_back(grid, spacing):
     scan, levels = scan_of(spacing)
-    placement = grid.place(scan)
+    image, placement = grid(scan)
     on_grid = placement.levels(torch.from_numpy(levels[scan.box]))
-    assert placement.image(scan.image).shape == (4, *on_grid.shape[1:])
+    assert image.shape == (4, *on_grid.shape[1:])
     logits = to_regions(on_grid[None])[0] * 20.0 - 10
     mask = ToMaskd("decathlon")({"pred": logits, "scan": scan, "placement": placement})["pred"]
     assert set(np.unique(mask)) == {0, 1, 2, 3}

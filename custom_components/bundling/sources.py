@@ -1,0 +1,115 @@
+"""Where a run's model comes from."""
+
+import copy
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.bundle import ConfigParser
+from torch import nn
+
+from custom_components.arguments import Location, checked
+from custom_components.bundling.foreign import ForeignModel
+from custom_components.bundling.model import DECLARATION, WEIGHTS, Model, inference_config, read_metadata
+from custom_components.bundling.weights import load_weights
+from custom_components.bundling.workflow import find_caller, literal_component
+from custom_components.errors import InputError
+from custom_components.regions import REGIONS, SEQUENCES
+
+#: The VISTA paper's source model, which a bare checkpoint is taken for.
+PAPER_NETWORK = {
+    "_target_": "monai.networks.nets.UNet",
+    **{"spatial_dims": 3, "in_channels": 4, "out_channels": 3, "num_res_units": 2, "norm": "batch", "act": "relu"},
+    **{"channels": [32, 64, 128, 256, 512], "strides": [2, 2, 2, 2]},
+}
+PAPER_GRID = {"size": [160, 192, 160], "spacing": None, "size_multiple": 16}
+
+
+@checked
+def load_model(
+    source_bundle: Location,
+    device: torch.device | str = "cpu",
+    spatial_dims: int | None = None,
+    bundle_root: Location | None = None,
+) -> Model:
+    """Read a model.
+
+    Args:
+        source_bundle: a bundle folder, this project's or another's, or a checkpoint of the VISTA paper's U-Net.
+        device: where the network goes.
+        spatial_dims: the kind of network that the caller needs, if it matters.
+        bundle_root: the running bundle. If that is ``source_bundle``, overrides of its ``network_def`` apply.
+    """
+    root = Path(source_bundle)
+    metadata = _checkpoint_metadata(root, bundle_root) if root.is_file() else read_metadata(root)
+    if spatial_dims not in (None, found := metadata.get(DECLARATION, {}).get("spatial_dims", 3)):
+        raise InputError(f"{root} holds a {found}-D model, and this step needs a {spatial_dims}-D one")
+    if DECLARATION not in metadata:
+        return ForeignModel(root, metadata, device)
+    if root.is_file():
+        network_def = PAPER_NETWORK
+    elif bundle_root is not None and root.resolve() == Path(bundle_root).resolve():
+        network_def = literal_component(find_caller(ConfigParser), "network_def")
+    else:
+        path, config = inference_config(root)
+        if "network_def" not in config:
+            raise InputError(f"{path} has no network_def")
+        network_def = literal_component(ConfigParser(config), "network_def")
+    network = _build(network_def)
+    load_weights(network, root if root.is_file() else root / WEIGHTS)
+    return Model(network.to(device).eval(), network_def, metadata, root)
+
+
+@checked
+def model_to_train(
+    bundle_root: Location,
+    source_bundle: Location | None,
+    size: Sequence[int],
+    spacing: Sequence[float | None] | None,
+    device: torch.device,
+) -> Model:
+    """The running config's ``network_def`` with fresh weights, or the model in ``source_bundle`` to fine-tune."""
+    metadata = read_metadata(Path(bundle_root))
+    if source_bundle is not None:
+        model = load_model(source_bundle, device, metadata[DECLARATION]["spatial_dims"], bundle_root)
+        if isinstance(model, ForeignModel):
+            raise InputError(f"{source_bundle} is not one of this project's bundles; fine-tune it with its own config")
+        return model
+    network_def = literal_component(find_caller(ConfigParser), "network_def")
+    multiple = math.prod(network_def.get("strides", [16]))
+    metadata[DECLARATION] |= {"size": size, "spacing": spacing, "size_multiple": multiple, "history": []}
+    model = Model(_build(network_def).to(device), network_def, metadata)
+    if any(side % multiple for side in model.grid.size[: model.spatial_dims]):
+        raise InputError(f"size is {size}; this network needs multiples of {multiple}")
+    outputs = metadata["network_data_format"]["outputs"]["pred"]["num_channels"]
+    for key, wanted in (
+        ("in_channels", len(SEQUENCES)),
+        ("out_channels", outputs),
+        ("spatial_dims", model.spatial_dims),
+    ):
+        if network_def.get(key, wanted) != wanted:
+            raise InputError(f"network_def has {key} {network_def[key]}, and this bundle trains networks with {wanted}")
+    _expect_background(model.network, outputs)
+    return model
+
+
+def _expect_background(network: nn.Module, outputs: int) -> None:
+    """Start the tumour's logits at its rarity, which spares training its slowest phase."""
+    heads = [layer for layer in network.modules() if getattr(layer, "out_channels", None) == outputs]
+    if heads and isinstance(bias := getattr(heads[-1], "bias", None), torch.Tensor):
+        bias.data[-len(REGIONS) :] = -4
+
+
+def _checkpoint_metadata(path: Path, bundle_root: Location | None) -> dict[str, Any]:
+    if bundle_root is None or path.suffix not in (".pt", ".pth", ".ckpt"):
+        raise InputError(f"{path} is a file; give the bundle's folder")
+    metadata = read_metadata(Path(bundle_root))
+    history = ["A checkpoint of the VISTA paper's U-Net, trained elsewhere."]
+    metadata[DECLARATION] |= PAPER_GRID | {"spatial_dims": 3, "copes_with_missing_sequence": False, "history": history}
+    return metadata
+
+
+def _build(network_def: dict[str, Any]) -> nn.Module:
+    return ConfigParser({"network": copy.deepcopy(network_def)}).get_parsed_content("network")
