@@ -2,6 +2,7 @@
 
 from custom_components.tta.adapter import Adapter, Prediction
 from custom_components.tta.methods import METHODS, create_adapter
+from custom_components.tta.vista import Vista
 from custom_components.tta.vista_paper import VistaPaper
 
-__all__ = ["METHODS", "Adapter", "Prediction", "VistaPaper", "create_adapter"]
+__all__ = ["METHODS", "Adapter", "Prediction", "Vista", "VistaPaper", "create_adapter"]

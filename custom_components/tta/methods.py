@@ -1,16 +1,16 @@
 """The adaptation methods, by name."""
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from custom_components.errors import check_choice
 from custom_components.tta.adapter import Adapter
+from custom_components.tta.vista import Vista
 from custom_components.tta.vista_paper import VistaPaper
 
 METHODS: dict[str, Callable[..., Adapter]] = {
-    "vista": functools.partial(VistaPaper, steps=1, learning_rate=1e-3, ema_decay=0.9, momentum=0.2),
+    "vista": Vista,
     "vista_paper": VistaPaper,
     "none": Adapter,
 }

@@ -13,7 +13,7 @@ from custom_components.regions import nest
 from custom_components.tta.adapter import Adapter, Prediction
 from custom_components.tta.lfccs import AmplitudeSwap
 from custom_components.tta.losses import confidence_gate, pseudo_label_loss, view_variance
-from custom_components.tta.norms import NormCopy
+from custom_components.tta.norms import NormLayers
 from custom_components.tta.ugps import PAPER_VOXEL_MM, dilation_size, swap_patches, uncertain_region
 
 
@@ -37,7 +37,7 @@ class VistaPaper(Adapter):
         negative_weight: the weight of a negative pseudo-label; a positive one has 1.
         consistency_weight: λ, the weight of the consistency loss.
         ema_decay: the share of itself that the teacher keeps in a step.
-        momentum: the share of the case's statistics that batch norm takes on in a step.
+        momentum: the share of the case's statistics that batch norm takes on in a step; None leaves them alone.
         betas: Adam's.
         frequency_ratio: the share of each axis's frequencies that LFCCS exchanges.
         entropy_quantile: UGPS exchanges around the voxels above this quantile of the entropy.
@@ -59,7 +59,7 @@ class VistaPaper(Adapter):
         negative_weight: Weight = 0.1,
         consistency_weight: Weight = 1.0,
         ema_decay: Fraction = 0.99,
-        momentum: Fraction = 0.1,
+        momentum: Fraction | None = 0.1,
         betas: Sequence[float] = (0.9, 0.9999),
         frequency_ratio: Fraction = 0.1,
         entropy_quantile: Fraction = 0.95,
@@ -78,18 +78,31 @@ class VistaPaper(Adapter):
 
     def reset(self) -> None:
         super().reset()
-        self.student, self.teacher = NormCopy(self.source), NormCopy(self.source)
+        self.origin = NormLayers(self.source)
+        self.student, self.teacher = self.origin.copy(), self.origin.copy()
         self.student.norms.requires_grad_(True)
-        self.optimizer = torch.optim.Adam(self.student.norms.parameters(), self.learning_rate, self.betas)
+        if not (trained := list(self.student.norms.parameters())):
+            raise InputError(f"{type(self.source).__name__} has nothing to adapt: no norm layer has a scale or shift")
+        self.optimizer = torch.optim.Adam(trained, self.learning_rate, self.betas)
         self.losses: list[dict[str, float]] = []
 
     def adapted_weights(self) -> dict[str, torch.Tensor]:
         return self.teacher.network.state_dict()
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.optimizer.param_groups[0].update(lr=self.learning_rate, betas=self.betas)
+
     def _parts(self) -> dict[str, Any]:
-        return {"student": self.student.norms, "teacher": self.teacher.norms, "optimizer": self.optimizer}
+        networks = {"source": self.origin, "student": self.student, "teacher": self.teacher}
+        return {name: network.norms for name, network in networks.items()} | {"optimizer": self.optimizer}
 
     def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
+        variance = self._train(image, rng)
+        return Prediction(self.teacher(image), self.source(image), variance)
+
+    def _train(self, image: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+        """Take all the steps on one image, and return the last one's variance across the views."""
         amplitudes = AmplitudeSwap(image, self.frequency_ratio)
         present = [index for index, volume in enumerate(image[0]) if volume.any()]
         if len(present) < 2:
@@ -107,7 +120,7 @@ class VistaPaper(Adapter):
             self.losses.append(self._learn(image, views, anchor, kept))
             self.teacher.follow(self.student, self.ema_decay)
             del anchor, views, kept
-        return Prediction(self.teacher(image), self.source(image), variance)
+        return variance
 
     def _views(
         self,

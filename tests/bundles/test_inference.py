@@ -129,6 +129,17 @@ def test_an_interrupted_stream_ends_like_an_unbroken_one(quick, tmp_path, monkey
     assert len(table(tmp_path / "out/cases.csv")) == 3
 
 
+@pytest.mark.parametrize("settings", [{"method": "vista"}, PAPER])
+def test_going_on_from_yesterdays_bundle_is_one_long_run(quick, phantoms, tmp_path, settings):
+    shutil.copytree(phantoms, "monday", ignore=shutil.ignore_patterns("*012*"))
+    run("vista_tta", **quick | settings)
+    run("vista_tta", **quick | settings | {"dataset_dir": "monday", "output_dir": "first"})
+    tuesday = {"dataset_dir": phantoms / "phantom-012", "source_bundle": "first/bundle", "output_dir": "second"}
+    run("vista_tta", **settings, **tuesday)
+    torch.testing.assert_close(masks(tmp_path / "first") | masks(tmp_path / "second"), masks(tmp_path / "out"))
+    torch.testing.assert_close(weights(tmp_path / "second/bundle"), weights(tmp_path / "out/bundle"), rtol=0, atol=0)
+
+
 def test_case_names_stay_text(quick, tmp_path):
     write_case(tmp_path / "data", "=1+<img src=x>-{}.nii.gz")
     run("source_unet", **quick | {"dataset_dir": "data"})

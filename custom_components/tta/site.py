@@ -1,0 +1,70 @@
+"""What a stream remembers of the site that its recent cases came from."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.nn.modules.batchnorm import _BatchNorm
+
+
+class SiteMemory:
+    """The mean batch-norm statistics and signatures of the cases since the last change of site.
+
+    Averaging over cases keeps one large tumour from skewing the statistics. Old cases fade after ``window``.
+    """
+
+    def __init__(self, window: int = 10) -> None:
+        self.window, self.count = window, 0
+        self.statistics: dict[int, torch.Tensor] = {}
+        self.signatures: list[torch.Tensor] = []
+
+    def is_foreign(self, signature: torch.Tensor, factor: float = 2.5) -> bool:
+        """Whether a case lies over ``factor`` times as far from the site's signature as its own cases do."""
+        if len(self.signatures) < 4:
+            return False
+        known = torch.stack(self.signatures).flatten(1)
+        centre = known.mean(dim=0)
+        spread = (known.var(dim=0).sum() * (1 + 1 / len(known))).sqrt()
+        return bool((signature.flatten().cpu() - centre).norm() > factor * spread.clamp(min=0.3))
+
+    def add(self, signature: torch.Tensor) -> None:
+        self.signatures = [*self.signatures, signature.cpu()][-self.window :]
+        self.count += 1
+
+    @contextlib.contextmanager
+    def anchoring(self, layers: Sequence[_BatchNorm], sources: Sequence[_BatchNorm], weight: float) -> Iterator[None]:
+        """Within this, a forward pass joins the site's statistics, and sets each layer's between the two.
+
+        After n cases they are source + weight·n/(n + 1)·(site − source): more cases are more evidence.
+        """
+        measured = set()
+
+        def measure(index: int, layer: Any, inputs: torch.Tensor) -> None:
+            if index in measured:  # a later window of the same case
+                return
+            measured.add(index)
+            step = 2 if min(inputs.shape[2:]) > 32 else 1
+            sample = inputs.movedim(1, -1)[:, ::step].reshape(-1, inputs.shape[1])
+            mean = sample.mean(dim=0)
+            case = torch.stack([mean, (sample - mean).square_().mean(dim=0)])
+            site = self.statistics.get(index, case).to(case).lerp(case, 1 / min(self.count, self.window))
+            self.statistics[index], source = site, sources[index].state_dict()
+            for name, value in zip(("running_mean", "running_var"), site, strict=True):
+                getattr(layer, name).copy_(source[name].lerp(value, weight * self.count / (self.count + 1)))
+
+        hooks = [
+            layer.register_forward_pre_hook(lambda layer, inputs, index=index: measure(index, layer, inputs[0]))
+            for index, layer in enumerate(layers)
+        ]
+        try:
+            yield
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"count": self.count, "statistics": self.statistics, "signatures": self.signatures}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.count, self.statistics, self.signatures = state["count"], state["statistics"], state["signatures"]
