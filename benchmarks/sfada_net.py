@@ -1,10 +1,10 @@
 """Time SFADA-Net beside the plain reference, which has a step-by-step scan and MONAI's channel-first blocks.
 
     python -m benchmarks.sfada_net
-    python -m benchmarks.sfada_net --width 12 --batch 16 --volume 78 112 112 --brain 69 72 88
+    python -m benchmarks.sfada_net --width 12 --batch 16 --volume 78 120 120 --brain 70 80 96
 
 "Same input" rows give both networks the same whole slices. In the other rows the plain network still takes whole
-slices, and ours takes what the bundles feed it: the slices that hold brain, cropped to the brain's box.
+slices, and ours takes what the bundles feed it: the slices that hold brain, on the model's grid.
 """
 
 import argparse
@@ -57,7 +57,7 @@ def measure(network: nn.Module, whole: Tensor, fed: Tensor, batch: int, repeats:
         "inference, one batch, same input": time_inference(network, whole[:batch], batch, repeats),
         "inference, whole case": time_inference(network, fed, batch, 1),
         "training step, same input": time_training(network, whole[:batch], repeats),
-        "training step, brain's box": time_training(network, fed[:batch], repeats),
+        "training step, model's grid": time_training(network, fed[:batch], repeats),
     }
 
 
@@ -66,7 +66,9 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=48)
     parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--volume", type=int, nargs=3, default=[155, 224, 224], help="slices, height, width")
-    parser.add_argument("--brain", type=int, nargs=3, default=[140, 140, 172], help="the brain's box, likewise")
+    parser.add_argument(
+        "--brain", type=int, nargs=3, default=[140, 224, 224], help="what the bundle feeds it, likewise"
+    )
     parser.add_argument("--repeats", type=int, default=4)
     parser.add_argument("--device", type=torch.device, default="cpu")
     args = parser.parse_args()

@@ -1,6 +1,7 @@
 """Process-wide and layout choices that make large convolutions fast."""
 
 import ctypes
+import itertools
 import platform
 from typing import TypeVar
 
@@ -40,6 +41,17 @@ def channels_last(item: _Layered) -> _Layered:
     for parameter in item.parameters():
         parameter.data = channels_last(parameter.data)
     return item
+
+
+def rectify_in_place(network: nn.Module) -> nn.Module:
+    """Let each ReLU that directly follows a norm layer overwrite that layer's output, which nothing else reads."""
+    for block in network.modules():
+        if isinstance(block, nn.Sequential):
+            active = [layer for layer in block if not (isinstance(layer, nn.Dropout) and layer.p == 0)]
+            for before, layer in itertools.pairwise(active):
+                if isinstance(before, nn.BatchNorm3d) and isinstance(layer, nn.ReLU):
+                    layer.inplace = True
+    return network
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -13,6 +13,10 @@ def dice(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 
 
 def reliability(probabilities: torch.Tensor) -> float:
-    """An estimate of one case's mean Dice: the soft Dice between its probabilities (1, C, ...) and their own mask."""
+    """An estimate of one case's mean Dice from its probabilities (1, C, ...).
+
+    It is the Dice between a cautious mask (p > 0.9) and a generous one (p > 0.1). Finding no tumour at all scores 0,
+    since in a cohort of patients that is more likely a miss than not.
+    """
     regions = region_probabilities(probabilities)
-    return float(dice(regions * (regions > 0.05), regions > 0.5).mean())
+    return float(dice(regions > 0.9, regions > 0.1).mean()) if regions.max() > 0.5 else 0.0

@@ -11,7 +11,7 @@ from monai.utils import convert_to_dst_type
 from torch import nn
 
 from custom_components.arguments import Natural, checked
-from custom_components.performance import channels_last, keep_freed_memory
+from custom_components.performance import channels_last, keep_freed_memory, rectify_in_place
 
 
 class Prediction(NamedTuple):
@@ -70,7 +70,7 @@ class Adapter(Inferer):
         """Start a stream on ``network``, unless that is the current one's."""
         if network is not self.network:
             keep_freed_memory()
-            self.source = channels_last(copy.deepcopy(network)).eval().requires_grad_(False)
+            self.source = rectify_in_place(channels_last(copy.deepcopy(network))).eval().requires_grad_(False)
             self.reset()
             self.network = network
 

@@ -12,7 +12,7 @@ from custom_components.transforms.resampling import axis_weights, resample
 from custom_components.tta.ugps import dilate
 
 USUAL_NOISE = 0.12  # its deviation, as a share of the brain's
-USUAL_BIAS = (0.16, 0.17, 0.13, 0.12)  # for each sequence, the deviation of the field's logarithm
+USUAL_BIAS = (0.55, 0.58, 0.38, 0.33)  # for each sequence, the strength that `log_bias_field` gives
 _COARSE_MM, _FIELD_MM, _TUMOUR_MARGIN_MM = 4, 18, 4
 
 
@@ -45,8 +45,7 @@ def correct(image: torch.Tensor, tumour: torch.Tensor, voxel_mm: float) -> Corre
 
         tissue = volume[coarse][brain]
         floor = torch.minimum(tissue.min(), tissue.mean() - 2 * deviation)  # stands in for the zero that z-scoring lost
-        field = log_bias_field(volume[coarse] - floor, healthy, _FIELD_MM / (stride * voxel_mm))
-        bias = field[healthy].std()
+        field, bias = log_bias_field(volume[coarse] - floor, healthy, _FIELD_MM / (stride * voxel_mm))
         if (weight := (4 * bias / USUAL_BIAS[index] - 4).clamp(0, 1)) > 0:
             enlarge = [
                 axis_weights(small, large, 1 / stride) for small, large in zip(field.shape, volume.shape, strict=True)
@@ -56,7 +55,7 @@ def correct(image: torch.Tensor, tumour: torch.Tensor, voxel_mm: float) -> Corre
         low, median, high = original[coarse][healthy].quantile(image.new_tensor([0.05, 0.5, 0.95]))
         sharpness = (original[coarse].diff(dim=2).abs()[healthy[..., 1:] & healthy[..., :-1]].mean() / deviation).log()
         skew = 2 * (high + low - 2 * median) / (high - low)
-        signature[index] = torch.stack([(noise / deviation + 0.02).log(), 5 * bias, skew, 2 * sharpness]).nan_to_num(
+        signature[index] = torch.stack([(noise / deviation + 0.02).log(), 2 * bias, skew, 2 * sharpness]).nan_to_num(
             0, 0, 0
         )
         if volume is not original:
@@ -80,17 +79,20 @@ def denoise(volume: torch.Tensor, brain: torch.Tensor, variance: torch.Tensor) -
     return mean + detail * (1 - variance / _local_mean(detail.square(), weights, 1.5).clamp(min=1e-12)).clamp(min=0)
 
 
-def log_bias_field(signal: torch.Tensor, healthy: torch.Tensor, width: float) -> torch.Tensor:
+def log_bias_field(signal: torch.Tensor, healthy: torch.Tensor, width: float) -> tuple[torch.Tensor, torch.Tensor]:
     """The smooth part of ln ``signal`` over ``healthy`` tissue, with mean zero there. ``width`` is a Gaussian's σ.
 
     Each pass adds the smoothed residual, and gives little weight to outliers such as fluid and vessels.
+
+    Returns:
+        The field, and its strength: its deviation over that of the rest. Another contrast scales both alike.
     """
     logs = (signal / signal[healthy].median().clamp(min=1e-12)).clamp(0.05, 20).log()
     field = _local_mean(logs, healthy.to(logs.dtype), width)
     for _ in range(3):
         residual = logs - field
         field = field + _local_mean(residual, healthy / (1 + (residual / 0.2).square()), width)
-    return field - field[healthy].mean()
+    return field - field[healthy].mean(), field[healthy].std() / (logs - field)[healthy].std()
 
 
 def _local_mean(volume: torch.Tensor, weights: torch.Tensor, width: float) -> torch.Tensor:
