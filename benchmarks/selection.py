@@ -1,19 +1,16 @@
 """Measure RUGS beside the plain references: memory on a large cohort, UGCS's time, and RUA's rate.
 
     python -m benchmarks.selection
-    python -m benchmarks.selection --parts rua --predictions DIR --spacing 2
+    python -m benchmarks.selection --parts rua --dataset_dir SCANS
 
-RUA runs on made-up predictions unless ``--predictions`` names real ones: a folder with a ``.pt`` or ``.npz`` file for
-each case, or ``module:function`` that yields the cases. A case is a mapping with ``probabilities`` (S, K, H, W) and
-``brain`` (S, H, W). Slices cropped to the brain are padded back to 224 mm with background for the plain reference.
+RUA runs on made-up predictions, or on those of the shipped model for ``--dataset_dir``, enlarged to 1 mm. The plain
+reference takes whole slices of 224 mm.
 """
 
 import argparse
-import pkgutil
 import resource
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +18,11 @@ import torch
 from scipy.stats import spearmanr
 from sklearn.cluster import KMeans
 from torch import Tensor
+from torch.nn.functional import interpolate
 
+from custom_components.bundling import load_model
+from custom_components.cases import find_cases, read_scan
+from custom_components.networks import AxialInferer
 from custom_components.performance import keep_freed_memory
 from custom_components.selection import create_selector
 from custom_components.selection.rua import FIELD_MM
@@ -63,25 +64,24 @@ def core_set(candidates: int = 9000, picks: int = 1800, plain_picks: int = 60) -
     print(f"  ours   {ours:.1f} s for all {picks}; same first picks: {rows[:plain_picks] == plain_rows}")
 
 
-def read_cases(source: str | None, made_up: int) -> Iterator[tuple[Tensor, Tensor]]:
-    if source is None:
-        yield from (made_up_case(seed, SHAPE, BRAIN, (1, 1, 1))[::2] for seed in range(made_up))
-        return
-    if Path(source).is_dir():
-        paths = sorted(path for path in Path(source).iterdir() if path.suffix in (".pt", ".npz"))
-        cases = (np.load(path) if path.suffix == ".npz" else torch.load(path, weights_only=True) for path in paths)
-    else:
-        cases = pkgutil.resolve_name(source)()
-    for case in cases:
-        probabilities, brain = torch.as_tensor(case["probabilities"]).float(), torch.as_tensor(case["brain"]).bool()
-        holds_brain = brain.flatten(1).any(dim=1)
-        yield probabilities[holds_brain], brain[holds_brain]
+@torch.no_grad()
+def predictions(dataset_dir: str | None, made_up: int) -> list[tuple[Tensor, Tensor]]:
+    """Each case's probabilities (S, K, H, W) and brain (S, H, W), at the paper's 1 mm."""
+    if dataset_dir is None:
+        return [made_up_case(seed, SHAPE, BRAIN, (1, 1, 1))[::2] for seed in range(made_up)]
+    model, cases = load_model(Path(__file__).parents[1] / "bundles" / "sfada_net"), []
+    for case in find_cases(dataset_dir):
+        image, _ = model.grid(read_scan(case))
+        probabilities = AxialInferer()(image[None], model.network)[0].movedim(3, 0).softmax(dim=1)
+        brain = image.bool().any(dim=0).movedim(2, 0)[:, None].float()
+        enlarged = interpolate(torch.cat([probabilities, brain], dim=1), scale_factor=model.voxel_mm, mode="bilinear")
+        cases.append((enlarged[:, :-1].clamp(0, 1), enlarged[:, -1] > 0.5))
+    return cases
 
 
-def whole_slices(probabilities: Tensor, spacing: float) -> Tensor:
+def whole_slices(probabilities: Tensor) -> Tensor:
     height, width = probabilities.shape[2:]
-    side = round(FIELD_MM / spacing)
-    whole = torch.zeros(*probabilities.shape[:2], max(side, height), max(side, width))
+    whole = torch.zeros(*probabilities.shape[:2], max(FIELD_MM, height), max(FIELD_MM, width))
     whole[:, 0] = 1
     whole[..., :height, :width] = probabilities
     return whole
@@ -93,16 +93,17 @@ def k_means_split(values: np.ndarray) -> int:
     return int((clusters.labels_ == clusters.cluster_centers_.argmax()).sum())
 
 
-def rua_rate(source: str | None, made_up: int, spacing: float, every: int) -> None:
+def rua_rate(source: str | None, made_up: int, every: int) -> None:
     """Ours scores all slices, without and with skipping; the plain reference scores one in ``every``."""
-    pool_size = sum(len(brain) for _, brain in read_cases(source, made_up))
+    cases = predictions(source, made_up)
+    pool_size = sum(len(brain) for _, brain in cases)
     selectors = {
-        "ours": create_selector("rugs", spacing=spacing),
-        "ours, skipping": create_selector("rugs", spacing=spacing, max_pool_size=round(1.1 * pool_size)),
+        "ours": create_selector("rugs"),
+        "ours, skipping": create_selector("rugs", max_pool_size=round(1.1 * pool_size)),
     }
     seconds = dict.fromkeys(["plain", *selectors], 0.0)
     plain_scores, our_scores = [], []
-    for case, (probabilities, brain) in enumerate(read_cases(source, made_up)):
+    for case, (probabilities, brain) in enumerate(cases):
         features = torch.randn(len(brain), 8, 2, 2)
         for name, selector in selectors.items():
             start = time.perf_counter()
@@ -110,7 +111,7 @@ def rua_rate(source: str | None, made_up: int, spacing: float, every: int) -> No
             seconds[name] += time.perf_counter() - start
         sample = slice(case % every, None, every)
         our_scores += selectors["ours"].summaries[str(case)]["scores"][sample].tolist()
-        whole = whole_slices(probabilities[sample], spacing)
+        whole = whole_slices(probabilities[sample])
         start = time.perf_counter()
         plain_scores += [whole_slice_rua(one, k_means_split) for one in whole]
         seconds["plain"] += time.perf_counter() - start
@@ -131,8 +132,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=["memory", "ugcs", "rua"], default=["memory", "ugcs", "rua"])
     parser.add_argument("--memory_cases", type=int, default=260)
     parser.add_argument("--rua_cases", type=int, default=12, help="how many to make up")
-    parser.add_argument("--predictions")
-    parser.add_argument("--spacing", type=float, default=1.0, help="of the real predictions, in mm")
+    parser.add_argument("--dataset_dir")
     parser.add_argument("--every", type=int, default=5)
     args = parser.parse_args()
 
@@ -143,7 +143,7 @@ def main() -> None:
     if "ugcs" in args.parts:
         core_set()
     if "rua" in args.parts:
-        rua_rate(args.predictions, args.rua_cases, args.spacing if args.predictions else 1.0, args.every)
+        rua_rate(args.dataset_dir, args.rua_cases, args.every)
 
 
 if __name__ == "__main__":

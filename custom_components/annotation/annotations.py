@@ -27,13 +27,14 @@ class _Returned(NamedTuple):
     path: Path
     slices: list[SelectedSlice]
     planes: np.ndarray  # file values (X, Y, slices)
+    is_elsewhere: bool  # it has labels, but on no selected slice
 
     def unchanged(self) -> list[bool]:
         return [Draft.of(self.planes[..., row]) == item.draft for row, item in enumerate(self.slices)]
 
 
 class Annotations:
-    """The labels of the selected slices. No other slice of any file is looked at.
+    """The labels of the selected slices. No label of any other slice is used.
 
     A slice counts once it differs from its draft or is marked done. The exception is a folder of fully labelled cases,
     which simulates the annotator: there every selected slice counts, unless the labels show that they began as drafts.
@@ -150,7 +151,8 @@ class Annotations:
                     f"0 to {geometry.shape[2] - 1} along axis {geometry.axial_axis}"
                 )
         values = read_returned(paths[0], geometry, scheme or self.label_scheme or "brats2023")
-        return [_Returned(case, paths[0], slices, values[..., [geometry.axial_index(item.slice) for item in slices]])]
+        planes = values[..., [geometry.axial_index(item.slice) for item in slices]]
+        return [_Returned(case, paths[0], slices, planes, not planes.any() and bool(values.any()))]
 
     def _in_draft_scheme(self, file: _Returned, drafted: str | None) -> Case:
         """The case with the scheme to read the file in: the draft's, unless only ``label_scheme`` fits."""
@@ -170,11 +172,12 @@ class Annotations:
     def _take(self, file: _Returned, labelled: Case, simulated: bool) -> None:
         levels = decode(file.planes, labelled)
         for row, (item, unchanged) in enumerate(zip(file.slices, file.unchanged(), strict=True)):
-            if simulated or item.done or (item.draft and not unchanged):
+            if simulated or item.done or (item.draft and not unchanged and not file.is_elsewhere):
                 self.levels[item.case][item.slice] = levels[..., row].copy()
                 self._note(item, SIMULATED if simulated else ANNOTATED)
             else:
                 reason = "same as its draft" if item.draft else "its draft is not in selection.json"
+                reason = "its file has labels on other slices only" if file.is_elsewhere else reason
                 self._note(item, f"{reason}, and not marked done")
 
     def _refuse(self, name: str, slices: Sequence[SelectedSlice], error: CaseRefusedError) -> None:

@@ -10,8 +10,8 @@ from custom_components.bundling.cohort import Cohort
 from custom_components.bundling.rounds import load_annotations
 from custom_components.bundling.run_folder import RunFolder
 from custom_components.bundling.stages import run_stage, stage_parser
+from custom_components.errors import InputError
 from custom_components.files import write_bytes
-from custom_components.reports import write_report
 
 logger = logging.getLogger(__name__)
 
@@ -49,13 +49,18 @@ class SiteAdaptation:
             "adaptation": ("sfada_net", "adapt", adaptation),
             "final": ("sfada_net", "inference", final),
         }
+        for name in self.stages:  # a mistyped key of a late stage must not wait for the early ones
+            stage_parser(*self._arguments(name))
+        if output.overwrite and any((own := output.path / "annotations").glob("*")):
+            raise InputError(f"{own} belongs to the selection that overwrite would replace; move it away first")
 
     def run(self) -> None:
         path, selection = self.output.path, self.output.path / "selection" / "selection.csv"
-        for name in self.stages:  # a mistyped key of a late stage must not wait for the early ones
-            stage_parser(*self._arguments(name))
         self._run("vista")
-        self._run("selection")
+        handed_out = (path / "annotations").exists() and selection.exists()
+        if self.output.overwrite or not handed_out:  # Whatever else has changed, someone may be working on it.
+            self._run("selection")
+        (path / "annotations").mkdir(exist_ok=True)
         Path(self.annotations_dir).mkdir(parents=True, exist_ok=True)
         annotations = load_annotations(self.cohort, selection, self.annotations_dir, self.shared["label_scheme"])
         self.output.problems |= annotations.problems
@@ -87,16 +92,7 @@ class SiteAdaptation:
 
     def _ask_for(self, missing: list[dict[str, Any]]) -> None:
         path = self.output.path
-        write_report(
-            path / "report.html",
-            "waiting",
-            title="Waiting for annotations",
-            record=self.output.record,
-            phantoms=self.cohort.is_phantoms,
-            problems=self.output.problems,
-            missing=missing,
-            folder=self.annotations_dir,
-        )
+        self.output.write_report("waiting", "Waiting for annotations", missing=missing, folder=self.annotations_dir)
         logger.info(
             "First masks: %s\nNext, annotate the %d slices in %s:\n  correct the files in %s,\n  save them in %s,\n"
             "and run this command again.",

@@ -19,6 +19,7 @@ from custom_components.bundling.workflow import current_config
 from custom_components.cases.discovery import OUTPUT_MARK
 from custom_components.errors import InputError
 from custom_components.files import file_hash, write_json
+from custom_components.reports import write_report
 
 FORMAT_VERSION = 1
 logger = logging.getLogger(__name__)
@@ -103,6 +104,12 @@ class RunFolder:
                 self._run(engine, self._earlier_run(replace_others))
         except filelock.Timeout:
             raise InputError(f"another run is using output_dir {self.path}") from None
+
+    def write_report(self, page: str, title: str, **content: Any) -> None:
+        """Render the template ``page`` as this run's ``report.html``."""
+        write_report(
+            self.path / "report.html", page, title=title, record=self.record, problems=self.problems, **content
+        )
 
     def _run(self, engine: Any, earlier: Mapping[str, Any]) -> None:
         started = time.monotonic()

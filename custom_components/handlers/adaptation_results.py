@@ -52,6 +52,4 @@ class AdaptationResults:
         )
         write_bundle(self.output.path / "bundle", self.template, self.model, engine.network.state_dict(), summary)
         self.output.problems |= self.annotations.problems | engine.slices.refusals
-        write_curves(
-            self.output, "Adaptation on annotated slices", summary, self.curves, self.cohort, self.annotations.missing
-        )
+        write_curves(self.output, "Adaptation on annotated slices", summary, self.curves, self.annotations.missing)

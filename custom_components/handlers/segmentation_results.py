@@ -17,7 +17,7 @@ from custom_components.errors import CaseRefusedError, InputError
 from custom_components.files import write_bytes, write_table
 from custom_components.metrics import Scores, reliability, score_regions
 from custom_components.regions import REGIONS, activate
-from custom_components.reports import case_figure, summarise, write_report
+from custom_components.reports import case_figure, summarise
 from custom_components.transforms import segment
 
 CASE_COLUMNS = ("case", "status", "message", "et_ml", "tc_ml", "wt_ml", "reliability", "seconds")
@@ -125,16 +125,8 @@ class SegmentationResults:
             for index, row in enumerate(self.rows)
             if row["status"] == "ok"
         ]
-        write_report(
-            output.path / "report.html",
-            "segmentation",
-            title=self.title,
-            record=output.record,
-            phantoms=self.cohort.is_phantoms,
-            problems=output.problems,
-            preface=self.preface,
-            cases=segmented,
-            summary=summarise(segmented),
+        output.write_report(
+            "segmentation", self.title, preface=self.preface, cases=segmented, summary=summarise(segmented)
         )
 
 

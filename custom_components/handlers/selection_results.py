@@ -23,7 +23,6 @@ from custom_components.cases.reading import read_geometry
 from custom_components.errors import CaseRefusedError, InputError, check_choice
 from custom_components.files import write_bytes, write_tensors
 from custom_components.regions import activate, to_levels
-from custom_components.reports import write_report
 from custom_components.reports.pictures import slice_figure
 from custom_components.selection import RUA, Choice, Selector, create_selector
 
@@ -102,13 +101,9 @@ class SelectionResults:
         write_label_names(output.path / "drafts", self.scheme)
         write_selection(output.path / "selection.csv", Selection([entry["item"] for entry in entries], self.scheme))
         self.cohort.keep_phantoms(output.path)
-        write_report(
-            output.path / "report.html",
+        output.write_report(
             "selection",
-            title="Slices to annotate",
-            record=output.record,
-            phantoms=self.cohort.is_phantoms,
-            problems=output.problems,
+            "Slices to annotate",
             entries=entries,
             pool=self.selector.pool_size,
             earlier=len(self.selector.labelled),

@@ -12,7 +12,6 @@ from custom_components.bundling.export import write_bundle
 from custom_components.bundling.model import DECLARATION
 from custom_components.files import write_table
 from custom_components.handlers.curves import Curves
-from custom_components.reports import write_report
 from custom_components.training import Examples
 
 
@@ -47,23 +46,11 @@ class TrainingResults:
         self.model.metadata[DECLARATION]["copes_with_missing_sequence"] = self.sequence_dropout > 0
         write_bundle(self.output.path / "bundle", self.template, self.model, best["weights"], summary)
         self.output.problems |= self.training.refusals | self.validation.refusals
-        write_curves(self.output, "Training", summary, self.curves, self.cohort)
+        write_curves(self.output, "Training", summary, self.curves)
 
 
-def write_curves(
-    output: RunFolder, title: str, summary: str, curves: Curves, cohort: Cohort, missing: Sequence[Any] = ()
-) -> None:
+def write_curves(output: RunFolder, title: str, summary: str, curves: Curves, missing: Sequence[Any] = ()) -> None:
     """Write ``curves.csv`` and the report that draws it, which lists any selected slices that are ``missing``."""
     rows = [row | {"learning_rate": f"{row['learning_rate']:.3g}"} for row in curves.rows]
     write_table(output.path / "curves.csv", ("epoch", "iteration", "loss", "learning_rate", "val_dice"), rows)
-    write_report(
-        output.path / "report.html",
-        "training",
-        title=title,
-        record=output.record,
-        phantoms=cohort.is_phantoms,
-        problems=output.problems,
-        summary=summary,
-        rows=curves.rows,
-        missing=missing,
-    )
+    output.write_report("training", title, summary=summary, rows=curves.rows, missing=missing)

@@ -35,5 +35,5 @@ _PAGES.filters |= {
 
 
 def write_report(path: Path, page: str, **content: Any) -> None:
-    """Render the template ``page``. Every page takes ``title``, ``record``, ``phantoms`` and ``problems``."""
+    """Render the template ``page``. Every page takes ``title``, ``record`` and ``problems``."""
     write_text(path, _PAGES.get_template(f"{page}.html").render(content))

@@ -17,7 +17,6 @@ from custom_components.bundling import Cohort, RunFolder
 from custom_components.errors import InputError
 from custom_components.files import read_table, write_table
 from custom_components.metrics import Scores
-from custom_components.reports import write_report
 from custom_components.studies.statistics import COLUMNS, compare
 
 logger = logging.getLogger(__name__)
@@ -97,13 +96,9 @@ class Study:
         write_table(output.path / "scores.csv", columns, rows)
         table = compare(rows, {label: fmean(times) for label, times in seconds.items()})
         write_table(output.path / "comparison.csv", COLUMNS, table)
-        write_report(
-            output.path / "report.html",
+        output.write_report(
             "study",
-            title="Comparison of methods",
-            record=output.record,
-            phantoms=self.cohort.is_phantoms,
-            problems=output.problems,
+            "Comparison of methods",
             table=[dict.fromkeys(COLUMNS) | row for row in table],
             note=self.design.note,
             folds=self.folds,

@@ -169,6 +169,13 @@ def test_an_unusable_file_is_named_and_not_used(job, message):
     assert (annotations.count, len(annotations.missing)) == (0, 3)
 
 
+def test_a_file_of_another_selection_is_not_taken_for_erased_drafts(job):
+    job.hand_in(LEVELS * (np.arange(40) == PEAK + 1))
+    assert {row["status"] for row in job.read().rows} == {
+        "its file has labels on other slices only, and not marked done"
+    }
+
+
 def test_two_rounds_cannot_share_returned_files(job):
     job.hand_in(job.corrected(PEAK))
     with pytest.raises(InputError, match="its own annotations_dir"):

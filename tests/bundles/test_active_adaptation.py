@@ -198,6 +198,8 @@ def test_the_chain_stops_for_annotation_and_goes_on(trained, phantoms, tmp_path,
     run("site_adaptation", "workflow", **settings, max_iterations=3)
     assert written("vista", "selection", "adaptation", "final") == early + late
     assert list(out.parent.iterdir()) == [out]
+    with pytest.raises(SystemExit, match="belongs to the selection"):
+        run("site_adaptation", "workflow", **settings | {"budget": 9, "output_dir": out, "overwrite": True})
     assert len(masks(out / "final")) == 3
     assert "Before adaptation" in (out / "report.html").read_text()
 

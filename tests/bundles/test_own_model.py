@@ -52,13 +52,13 @@ def stand_in(tmp_path_factory):
     torch.manual_seed(0)
     network, root = SegResNet(**NETWORK), describe(tmp_path_factory.mktemp("zoo"))
     network.conv_final[-1].conv.bias.data.fill_(-3)
-    optimizer = torch.optim.Adam(network.parameters(), 0.02)
+    optimizer = torch.optim.Adam(network.parameters(), 0.01)
     examples = [make_phantom(seed, spacing=4) for seed in range(1, 5)]
-    for step in range(50):
+    for step in range(80):
         image, levels = examples[step % 4]
         optimizer.zero_grad()
-        logits = network(z_score(image)[None, [1, 0, 2, 3], :, 8:32])
-        RegionLoss()(logits[:, [2, 0, 1]], levels[None, None, :, 8:32]).backward()
+        logits = network(z_score(image)[None, [1, 0, 2, 3], :, 8:40])
+        RegionLoss()(logits[:, [2, 0, 1]], levels[None, None, :, 8:40]).backward()
         optimizer.step()
     (root / "models").mkdir()
     torch.save(network.state_dict(), root / "models/model.pt")
