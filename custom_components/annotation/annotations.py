@@ -107,7 +107,8 @@ class Annotations:
         files, full = find_returned(folder, self.cases), self._fully_labelled(folder)
         returned = []
         for name, slices in by_case.items():
-            paths = {path.resolve(): path for path in [*files.get(name, []), name in full and full[name].label] if path}
+            options = [*files.get(name, []), full[name].label if name in full else None]
+            paths = {path.resolve(): path for path in options if path}
             try:
                 returned += self._read_case(self.cases[name], slices, sorted(paths.values()), selection.scheme)
             except CaseRefusedError as error:

@@ -1,5 +1,6 @@
 """Finding and reading the label files that came back."""
 
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -11,7 +12,7 @@ from custom_components.annotation.slicer import read_nrrd
 from custom_components.cases import Geometry
 from custom_components.cases.discovery import walk
 from custom_components.cases.naming import LABEL, parse_file_name
-from custom_components.cases.nifti import read_voxels
+from custom_components.cases.nifti import count_volumes, read_voxels
 from custom_components.errors import CaseRefusedError
 
 _EXTENSION = re.compile(r"(\.nii(\.gz)?|\.nrrd)$", re.IGNORECASE)
@@ -28,12 +29,18 @@ def find_returned(folder: Path, names: Collection[str]) -> dict[str, list[Path]]
         ends = [len(stem), *(gap.start() for gap in reversed(list(re.finditer(r"[-_. ]", stem))))]
         start = next((stem[:end] for end in ends if stem[:end] in by_folded), "")
         rest = parse_file_name(f"x{stem[len(start) :]}.nii" if start else f"{stem}.nii")
-        is_label = rest is not None and rest.role in (None, LABEL)
+        is_label = rest is not None and (rest.role == LABEL or (rest.role is None and not _is_4d_scan(path)))
         if is_label and start and not re.search(r"\d", stem[len(start) :]):  # "a-2" may be another patient than "a"
             found[by_folded[start]].append(path)
         elif is_label and not start and path.parent.name.casefold() in by_folded:
             found[by_folded[path.parent.name.casefold()]].append(path)
     return dict(found)
+
+
+def _is_4d_scan(path: Path) -> bool:
+    with contextlib.suppress(CaseRefusedError):  # a broken label file is reported when it is read
+        return count_volumes(path) > 1
+    return False
 
 
 def read_returned(path: Path, geometry: Geometry, scheme: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from custom_components.arguments import Location, checked
 from custom_components.cases.case import Case, Source
 from custom_components.cases.description import Description
 from custom_components.cases.naming import LABEL, parse_file_name, parse_sequence_order
-from custom_components.cases.nifti import open_nifti
+from custom_components.cases.nifti import count_volumes
 from custom_components.cases.schemes import SCHEMES
 from custom_components.errors import CaseRefusedError, InputError, check_choice
 from custom_components.regions import SEQUENCES
@@ -87,13 +87,9 @@ def _holds_scans(folder: Path, group: _Files) -> bool:
     if any(role in SEQUENCES or isinstance(role, int) for role in group):
         return not re.fullmatch("labels(Tr|Ts|Va)?", folder.name)
     try:
-        return any(_count_volumes(path) > 1 for path in group.get(None, []))
+        return any(count_volumes(path) > 1 for path in group.get(None, []))
     except CaseRefusedError:  # A broken file may be a case: reading it will say what is wrong.
         return not folder.name.startswith("labels")
-
-
-def _count_volumes(path: Path) -> int:
-    return (*open_nifti(path).shape, 1)[3]
 
 
 def _sources(group: _Files, order: tuple[str, ...] | None, description: Description) -> dict[str, Source]:
@@ -107,7 +103,7 @@ def _sources(group: _Files, order: tuple[str, ...] | None, description: Descript
     if numbered:
         sources = {number: Source(paths[0]) for number, paths in numbered.items()}
     else:
-        sources = {volume: Source(group[None][0], volume) for volume in range(_count_volumes(group[None][0]))}
+        sources = {volume: Source(group[None][0], volume) for volume in range(count_volumes(group[None][0]))}
     first = sources[min(sources)].path
     order = order or description.sequence_order()
     if order is None:

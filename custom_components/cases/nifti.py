@@ -47,6 +47,10 @@ def open_nifti(path: Path) -> nib.Nifti1Image:
     return image
 
 
+def count_volumes(path: Path) -> int:
+    return (*open_nifti(path).shape, 1)[3]
+
+
 def affine_mm(image: nib.Nifti1Image) -> np.ndarray:
     """The voxel-to-world affine in millimetres, whatever units the header uses."""
     scale = {1: 1e3, 3: 1e-3}.get(int(image.header["xyzt_units"]) % 8, 1.0)

@@ -11,7 +11,7 @@ import torch
 from custom_components.transforms.resampling import axis_weights, resample
 from custom_components.tta.ugps import dilate
 
-USUAL_NOISE = 0.12  # its deviation, as a share of the brain's
+USUAL_NOISE = 0.35  # its deviation, as a share of the brain's; filtering less noise than this blurs more than it helps
 USUAL_BIAS = (0.55, 0.58, 0.38, 0.33)  # for each sequence, the strength that `log_bias_field` gives
 _COARSE_MM, _FIELD_MM, _TUMOUR_MARGIN_MM = 4, 18, 4
 

@@ -117,6 +117,12 @@ def test_only_the_selected_slices_are_read(job):
     assert annotations.is_simulated
 
 
+def test_a_decathlon_folder_simulates_the_annotator(job):
+    save(job.returned / "imagesTr/case.nii.gz", np.moveaxis(phantom()[0], 0, 3), AFFINE)
+    save(job.returned / "labelsTr/case.nii.gz", encode(LEVELS, "decathlon"), AFFINE)
+    job.assert_annotated(job.read(scheme="decathlon"), *CHOSEN)
+
+
 def test_label_scheme_serves_only_where_it_is_the_one_reading(job):
     job.hand_in(job.corrected(PEAK))
     job.assert_annotated(job.read(scheme="brats2021"), PEAK)

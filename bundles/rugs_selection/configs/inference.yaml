@@ -66,11 +66,6 @@ dataset:
   transform: "@preprocessing"
 inferer:
   _target_: custom_components.selection.inferer.FeatureInferer
-postprocessing:
-  _target_: monai.transforms.Compose
-  transforms:
-    - _target_: custom_components.transforms.ToMaskd
-      output_scheme: "@output_scheme"
 
 selector:
   _target_: custom_components.handlers.selector_for
