@@ -20,15 +20,17 @@ _R = TypeVar("_R")
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
-class _Range(NamedTuple):
+class Range(NamedTuple):
+    """The bounds of an ``Annotated`` number, both included."""
+
     low: float
     high: float = math.inf
 
 
-Count = Annotated[int, _Range(1)]
-Natural = Annotated[int, _Range(0)]
-Weight = Annotated[float, _Range(0)]
-Fraction = Annotated[float, _Range(0, 1)]
+Count = Annotated[int, Range(1)]
+Natural = Annotated[int, Range(0)]
+Weight = Annotated[float, Range(0)]
+Fraction = Annotated[float, Range(0, 1)]
 Location = str | Path
 
 
@@ -99,9 +101,12 @@ def _path(name: str, value: Any) -> Path:
 
 
 def pick_device(device: str | torch.device = "auto") -> torch.device:
-    """``auto`` is the GPU if there is one. A named device must work."""
+    """``auto`` is this process's GPU, if there is one. A named device must work."""
     if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        torch.cuda.set_device(index := int(os.environ.get("LOCAL_RANK", 0)))
+        return torch.device("cuda", index)
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:

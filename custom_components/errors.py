@@ -25,3 +25,12 @@ def find_cause(error: BaseException | None, kind: type[_Error]) -> _Error | None
     while error is not None and not isinstance(error, kind):
         error = error.__cause__
     return error
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """NumPy raises ``MemoryError``; torch has only its message."""
+    while error is not None:
+        if isinstance(error, MemoryError) or any(text in str(error) for text in ("allocate memory", "out of memory")):
+            return True
+        error = error.__cause__
+    return False

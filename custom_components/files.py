@@ -1,11 +1,13 @@
 """Writing files so that a final name never holds half of one, and reading the tables that people edit."""
 
+import contextlib
 import csv
 import hashlib
 import io
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +38,24 @@ def write_bytes(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}. Mend that, and repeat the command") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def write_folder(folder: Path) -> Iterator[Path]:
+    """A folder to fill, which then replaces ``folder`` whole."""
+    partial, replaced = partial_path(folder), folder.with_name(f".{folder.name}.replaced")
+    for leftover in (partial, replaced):
+        shutil.rmtree(leftover, ignore_errors=True)
+    partial.mkdir(parents=True)
+    yield partial
+    if folder.exists():
+        folder.rename(replaced)
+    partial.rename(folder)
+    shutil.rmtree(replaced, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -64,8 +82,17 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
     write_text(path, buffer.getvalue())
 
 
-def read_table(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
-    """The rows below the first that names all of ``columns``, in any letter case, with their line numbers.
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as JSON: {error}") from error
+
+
+def read_table(
+    path: Path, *headers: Sequence[str], rename: Callable[[str], str] = str.lower
+) -> list[tuple[int, dict[str, str]]]:
+    """The rows below the first that names all the columns of one of ``headers``, with their line numbers.
 
     Commas, semicolons or tabs may separate the cells, as spreadsheets save them. Empty rows are passed over.
     """
@@ -74,15 +101,19 @@ def read_table(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, 
         for separator in ",;\t":
             reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
             rows = ([cell.strip() for cell in row] for row in reader)
-            header = next(
-                (row for row in ([cell.lower() for cell in row] for row in rows) if {*columns} <= {*row}), None
-            )
-            if header:
-                padded = ([*map(_text, row), *[""] * len(header)] for row in rows if any(row))
+            renamed = ([*map(rename, row)] for row in rows)
+            if header := next((row for row in renamed if any({*names} <= {*row} for names in headers)), None):
+                if twice := [name for name in header if name and header.count(name) > 1]:
+                    raise InputError(f"{path}, line {reader.line_num}: two columns could each be {twice[0]}")
+                filled = (row for row in rows if any(row) and [*map(rename, row)] != header)
+                padded = ([*map(_text, row), *[""] * len(header)] for row in filled)
                 return [(reader.line_num, dict(zip(header, row, strict=False))) for row in padded]
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise InputError(f"{path} cannot be read as a UTF-8 CSV file: {error}") from error
-    raise InputError(f"{path} has no row that names the columns {', '.join(columns)}")
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+    except (OSError, csv.Error) as error:
+        raise InputError(f"{path} cannot be read as a CSV file: {error}") from error
+    wanted = "; or ".join(", ".join(names) for names in headers)
+    raise InputError(f"{path} has no row that names the columns {wanted}")
 
 
 def _text(cell: str) -> str:

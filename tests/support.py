@@ -5,6 +5,7 @@ import functools
 import itertools
 import warnings
 from pathlib import Path
+from statistics import fmean
 
 import monai.bundle
 import nibabel as nib
@@ -38,6 +39,14 @@ def run(bundle, *configs, **overrides):
 def table(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def chosen(folder):
+    return [(row["case"], int(row["slice"])) for row in table(folder / "selection.csv")]
+
+
+def mean_dice(folder):
+    return fmean(float(row["dice"]) for row in table(folder / "metrics.csv"))
 
 
 def voxels(path):
@@ -102,6 +111,34 @@ TINY_UNET = {
     "learning_rate": 0.03,
     "amp": False,
 }
+TINY_SFADA = {"network_def#width": 2, "spacing": [6, 6, None], "size": [32, 32, 1], "slices_per_case": 2}
+
+
+def assert_same_results(first, second):
+    """Masks, drafts, weights, stream states and tables, apart from the times."""
+    names = [
+        sorted(
+            path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and "tensorboard" not in path.parts
+        )
+        for folder in (first, second)
+    ]
+    assert names[0] == names[1]
+    for name in names[0]:
+        one, other = first / name, second / name
+        if name.suffix == ".gz":
+            assert one.read_bytes() == other.read_bytes(), name
+        elif name.suffix == ".csv":
+            assert [row | {"seconds": 0} for row in table(one)] == [row | {"seconds": 0} for row in table(other)], name
+        elif name.suffix == ".pt":
+            assert _plain(torch.load(one, weights_only=True)) == _plain(torch.load(other, weights_only=True)), name
+
+
+def _plain(value):
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, torch.Tensor) else value
 
 
 def interrupt_after(monkeypatch, owner, method, calls):

@@ -97,14 +97,14 @@ class Annotations:
         return counts | {"sha256": digest.hexdigest()}
 
     def _read_round(self, selection: Selection, folder: Path, shared: bool) -> None:
-        if not folder.is_dir():
+        if not folder.exists():
             raise InputError(f"annotations_dir {folder} is not a folder")
         by_case = defaultdict(list)
         for item in selection.slices:
             if item.case not in self.cases:
                 raise InputError(f"the selection names the case {item.case!r}, which is not in dataset_dir")
             by_case[item.case].append(item)
-        files, full = find_returned(folder, self.cases), self._fully_labelled(folder)
+        files, full = find_returned(folder, self.cases) if folder.is_dir() else {}, self._fully_labelled(folder)
         returned = []
         for name, slices in by_case.items():
             options = [*files.get(name, []), full[name].label if name in full else None]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -85,8 +85,21 @@ def _parse(path: Path, format_version: int, scheme: str | None, drafts: list[lis
         if (done := _DONE.get(row.get("done", "").lower())) is None:
             raise InputError(f"{path}, line {line}: done is {row['done']!r}; write yes, or leave it empty")
         key = (row["case"], int(numbers[1]))
+        if key not in known:
+            key = (_restored_name(*key, known), key[1])
         done = done or (key in slices and slices[key].done)
         slices[key] = SelectedSlice(key[0], int(numbers[0]), key[1], done=done, draft=known.get(key))
     if not slices:
         raise InputError(f"{path} lists no slice")
     return Selection(list(slices.values()), scheme)
+
+
+def _restored_name(name: str, index: int, known: Collection[tuple[str, int]]) -> str:
+    """Undo what a spreadsheet does to a name: another letter case, or 007 as 7. Not if two cases could be meant."""
+
+    def plain(text: str) -> str:
+        return text.casefold().removesuffix(".0").lstrip("0")
+
+    cases = {case for case, _ in known}
+    meant = {case for case, at in known if at == index and plain(case) == plain(name)}
+    return meant.pop() if len(meant) == 1 and name not in cases else name

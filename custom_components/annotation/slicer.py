@@ -31,7 +31,7 @@ def read_nrrd(path: Path, scheme: str) -> nib.Nifti1Image:
     try:
         header = nrrd.read_header(str(path))
         if np.prod(header["sizes"], dtype=float) > MAX_VOXELS or {"data file", "datafile"} & header.keys():
-            raise ValueError("it is over 1024³ voxels, or keeps its voxels in another file")
+            raise ValueError("it is over the limit in size, or keeps its voxels in another file")
         voxels, header = nrrd.read(str(path))
         affine = nib.affines.from_matvec(np.array(header["space directions"][-3:]).T, header["space origin"])
         affine = np.diag([*_TO_RAS[header["space"].lower()], 1]) @ affine
@@ -48,11 +48,11 @@ def read_nrrd(path: Path, scheme: str) -> nib.Nifti1Image:
     levels = np.zeros(layers.shape[1:], dtype=np.uint8)
     for segment, mask in masks.items():
         if mask.any():
-            levels = np.maximum(levels, mask * np.uint8(_level(header[f"{segment}_Name"], scheme, path)))
+            levels = np.maximum(levels, mask * np.uint8(level_named(header[f"{segment}_Name"], scheme, path)))
     return nib.Nifti1Image(encode(levels, scheme), affine)
 
 
-def _level(name: str, scheme: str, path: Path) -> int:
+def level_named(name: str, scheme: str, path: Path) -> int:
     """By the name's meaning. Slicer calls the segment that it makes of a draft's value N ``Segment_N``."""
     for level, pattern in _LEVEL_NAMES.items():
         if re.search(pattern, name.lower().replace("_", " ")):

@@ -9,7 +9,7 @@ from custom_components.arguments import Location, checked
 from custom_components.bundling.cohort import Cohort
 from custom_components.bundling.rounds import load_annotations
 from custom_components.bundling.run_folder import RunFolder
-from custom_components.bundling.stages import run_stage, stage_parser
+from custom_components.bundling.stages import companion, run_stage, stage_parser
 from custom_components.errors import InputError
 from custom_components.files import write_bytes
 
@@ -20,7 +20,7 @@ class SiteAdaptation:
     """Runs the stages ``vista`` and ``selection``; once there are annotations, also ``adaptation`` and ``final``.
 
     Args:
-        bundle_root: this bundle, beside which the others lie.
+        bundle_root: this bundle's folder.
         annotations_dir: by default ``annotations`` in the output folder, or on phantoms their own labels.
         shared: the settings of every stage.
         vista, selection, adaptation, final: each stage's own.
@@ -39,7 +39,7 @@ class SiteAdaptation:
         adaptation: Mapping[str, Any],
         final: Mapping[str, Any],
     ) -> None:
-        self.output, self.bundles, self.cohort, self.shared = output, Path(bundle_root).parent, cohort, shared
+        self.output, self.root, self.cohort, self.shared = output, Path(bundle_root), cohort, shared
         self.annotations_dir = annotations_dir or (
             cohort.location if cohort.is_phantoms else output.path / "annotations"
         )
@@ -61,7 +61,8 @@ class SiteAdaptation:
         if self.output.overwrite or not handed_out:  # Whatever else has changed, someone may be working on it.
             self._run("selection")
         (path / "annotations").mkdir(exist_ok=True)
-        Path(self.annotations_dir).mkdir(parents=True, exist_ok=True)
+        if not Path(self.annotations_dir).exists():
+            Path(self.annotations_dir).mkdir(parents=True)
         annotations = load_annotations(self.cohort, selection, self.annotations_dir, self.shared["label_scheme"])
         self.output.problems |= annotations.problems
         if not annotations.count:
@@ -81,7 +82,7 @@ class SiteAdaptation:
     def _arguments(self, name: str, **settings: Any) -> tuple[Path, list[str], dict[str, Any]]:
         bundle, config, own = self.stages[name]
         return (
-            self.bundles / bundle,
+            companion(self.root, bundle),
             [config],
             {**self.shared, **own, **settings, "output_dir": self.output.path / name},
         )

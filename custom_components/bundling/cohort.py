@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import logging
-import shutil
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +14,9 @@ import numpy as np
 
 from custom_components.arguments import Count, Location, Natural, checked
 from custom_components.cases import Case, find_cases, write_phantoms
-from custom_components.errors import InputError
-from custom_components.files import file_hash
+from custom_components.cases.checks import check_headers, check_label
+from custom_components.errors import CaseRefusedError, InputError
+from custom_components.files import file_hash, write_bytes
 from custom_components.transforms import SiteShift
 
 logger = logging.getLogger(__name__)
@@ -26,12 +26,13 @@ class Cohort:
     """The cases in ``dataset_dir``, sorted by name, which is the order of an adaptation stream.
 
     Args:
-        dataset_dir: without it, phantoms are generated.
+        dataset_dir: a folder or a data list. Without it, phantoms are generated.
         label_scheme: see ``find_cases``.
         sequence_order: see ``find_cases``.
         phantoms: how many to generate.
         phantom_site: the simulated site that they come from, if any.
         labels: False hides the label files, from the run and from its fingerprint.
+        needs_labels: a case without a usable label is a problem worth announcing.
         only: the names of the cases to use, in the order wanted.
     """
 
@@ -45,14 +46,15 @@ class Cohort:
         phantom_site: str | None = None,
         labels: bool = True,
         only: Sequence[str] | None = None,
+        needs_labels: bool = False,
     ) -> None:
-        self.is_phantoms = dataset_dir is None
+        self.is_phantoms, self.phantom_site = dataset_dir is None, phantom_site
         if dataset_dir is None:
             logger.info("No dataset_dir was given: running on %d generated phantoms, not on real scans.", phantoms)
             self._scratch = tempfile.TemporaryDirectory()
             dataset_dir, label_scheme = self._scratch.name, None
             write_phantoms(Path(dataset_dir), phantoms, site=SiteShift(phantom_site) if phantom_site else None)
-        self.location = Path(dataset_dir)
+        self.location, self.needs_labels = Path(dataset_dir), needs_labels
         self.cases = find_cases(self.location, label_scheme, sequence_order)
         if not labels:
             self.cases = [replace(case, label=None, label_scheme=None) for case in self.cases]
@@ -64,8 +66,22 @@ class Cohort:
 
     def keep_phantoms(self, output_dir: Path) -> None:
         """Put generated scans beside the results, so that these can be viewed over them."""
-        if self.is_phantoms:
-            shutil.copytree(self.location, output_dir / "phantoms", dirs_exist_ok=True)
+        for path in self.location.glob("*/*") if self.is_phantoms else ():
+            write_bytes(output_dir / "phantoms" / path.relative_to(self.location), path.read_bytes())
+
+    @checked
+    def announce_problems(self, allow_missing: bool = False) -> None:
+        """Log at once every problem that names and headers show. The run still reports each in its place."""
+        lines = []
+        for case in self.cases:
+            try:
+                check_headers(case, allow_missing)
+                if self.needs_labels:
+                    check_label(case)
+            except CaseRefusedError as error:
+                lines.append(f"  {case.name}: {error}")
+        if lines:
+            logger.warning("%d of the %d cases cannot be used:\n%s", len(lines), len(self.cases), "\n".join(lines))
 
     def describe(self) -> dict[str, Any]:
         with ThreadPoolExecutor(4) as pool:
@@ -85,8 +101,9 @@ class TrainingCohort(Cohort):
         sequence_order: str | Sequence[str] | None = None,
         phantoms: Count = 10,
         seed: Natural = 0,
+        **cohort: Any,
     ) -> None:
-        super().__init__(dataset_dir, label_scheme, sequence_order, phantoms)
+        super().__init__(dataset_dir, label_scheme, sequence_order, phantoms, needs_labels=True, **cohort)
         if val_dir is None:
             held_out = np.random.default_rng(seed).permutation(len(self.cases))[: max(1, len(self.cases) // 5)]
             self.validation = [self.cases[index] for index in sorted(held_out)]

@@ -1,14 +1,13 @@
 """Writing a trained or adapted model as a complete bundle folder."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from custom_components.bundling.model import STREAM, WEIGHTS, Model
-from custom_components.files import partial_path, write_tensors
+from custom_components.bundling.model import FORMAT_VERSION, STREAM, SUMMARIES, WEIGHTS, Model
+from custom_components.files import write_folder, write_tensors
 
 
 def write_bundle(
@@ -24,20 +23,23 @@ def write_bundle(
     Args:
         folder: where it goes, whole or not at all.
         template: the bundle whose configs and licence it takes.
-        model: gives the network and the metadata.
+        model: gives the network, the metadata and the source's summaries.
         weights: the state dict.
         step: one sentence on how the weights came about, which joins the model's history.
         stream: what a later run needs to go on adapting.
     """
-    partial = partial_path(folder)
-    shutil.rmtree(partial, ignore_errors=True)
-    model.write_description(partial, template, step)
     plain = {
         name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
         for name, value in model.own_weights(weights).items()
     }
-    write_tensors(partial / WEIGHTS, plain)
-    if stream is not None:
-        write_tensors(partial / STREAM, stream)
-    shutil.rmtree(folder, ignore_errors=True)
-    partial.rename(folder)
+    with write_folder(folder) as partial:
+        model.write_description(partial, template, step)
+        write_tensors(partial / WEIGHTS, plain)
+        write_summaries(partial, model.summaries)
+        if stream is not None:
+            write_tensors(partial / STREAM, stream)
+
+
+def write_summaries(folder: Path, summaries: Mapping[str, torch.Tensor]) -> None:
+    if summaries:
+        write_tensors(folder / SUMMARIES, {"format_version": FORMAT_VERSION, "summaries": dict(summaries)})

@@ -9,14 +9,15 @@ from typing import Any
 from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.utils import set_determinism
 
+from custom_components import distributed
 from custom_components.arguments import Natural, checked
 from custom_components.bundling.workflow import find_caller
-from custom_components.errors import InputError, find_cause
+from custom_components.errors import InputError, find_cause, is_out_of_memory
 from custom_components.performance import keep_freed_memory
 
 logger = logging.getLogger(__name__)
 #: Read by MONAI itself rather than through a reference.
-_RUNNER_KEYS = {"_meta_", "imports", "initialize", "finalize", "bundle_root", "seed"}
+_RUNNER_KEYS = {"_meta_", "imports", "initialize", "finalize", "bundle_root", "seed", "displayable_configs"}
 _WORDS = {"true": True, "false": False, "null": None}
 _SCIENTIFIC = re.compile(r"\d+(\.\d*)?e-\d+")
 
@@ -28,16 +29,24 @@ def launch(engine: str) -> None:
         SystemExit: with one line, for anything that is the user's to fix, or with the list of refused cases.
     """
     try:
+        distributed.join()
+        if distributed.rank():
+            logging.getLogger("custom_components").setLevel(logging.ERROR)
         parser = prepare(find_caller(ConfigWorkflow).parser.get())
+        parser.get_parsed_content("cohort").announce_problems(parser.get_parsed_content("allow_missing"))
         output = parser.get_parsed_content("output")
         output.execute(lambda: parser.get_parsed_content(engine))
         logger.info("Results: %s", output.path)
+    except KeyboardInterrupt:
+        raise SystemExit("interrupted; the same command goes on from here") from None
     except Exception as error:
+        if is_out_of_memory(error):
+            raise SystemExit("error: out of memory; with more, the same command goes on from here") from None
         cause = find_cause(error, InputError) or find_cause(error, OSError) or _refused_setting(error)
         if cause is None:
             raise
         raise SystemExit(f"error: {' '.join(str(cause).split())}") from None
-    if problems := output.problems:
+    if (problems := output.problems) and not distributed.rank():
         lines = [f"  {name}: {reason}" for name, reason in problems.items()]
         raise SystemExit("\n".join([f"error: {len(problems)} of the cases could not be used:", *lines]))
 

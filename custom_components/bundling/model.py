@@ -1,9 +1,10 @@
 """A model is a bundle folder: a network, its weights, and what its inputs and outputs mean."""
 
 import copy
+import functools
+import itertools
 import json
 import math
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ import yaml
 from monai.bundle import ConfigParser
 from torch import nn
 
+from custom_components.bundling.configs import stock_configs
+from custom_components.bundling.weights import read_checkpoint
 from custom_components.errors import InputError
 from custom_components.files import file_hash, write_bytes, write_json, write_text
 from custom_components.transforms import Grid
@@ -21,10 +24,9 @@ from custom_components.transforms import Grid
 FORMAT_VERSION = 1
 #: The entry of ``metadata.json`` that holds what the bundle specification has no field for.
 DECLARATION = "segmentation_model"
-#: MONAI Label offers every file in ``models`` as a model, so the stream's state lies elsewhere.
-WEIGHTS, STREAM = "models/model.pt", "state/stream.pt"
+#: MONAI Label offers every file in ``models`` as a model, so the other tensors lie elsewhere.
+WEIGHTS, STREAM, SUMMARIES = "models/model.pt", "state/stream.pt", "state/source.pt"
 _BRATS_VOLUME_MM3 = 240 * 240 * 155
-_NETWORK_DEF = re.compile(r"^network_def:\n(?:[ -].*\n)*", re.MULTILINE)
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), undefined=jinja2.StrictUndefined, keep_trailing_newline=True
 )
@@ -47,28 +49,44 @@ class Model:
         self.network: Any = network
         self.network_def, self.metadata, self.location = network_def, metadata, location
         declared = metadata[DECLARATION]
-        self.grid: Any = Grid(declared["size"], declared["spacing"], declared["size_multiple"])
+        self.grid: Any = Grid(
+            declared["size"], declared["spacing"], declared["size_multiple"], declared.get("fixed_size", False)
+        )
         self.spatial_dims: int = declared["spatial_dims"]
         self.copes_with_missing: bool = declared["copes_with_missing_sequence"]
         sides = [side for side in self.grid.spacing or () if side]
         resized = _BRATS_VOLUME_MM3 / math.prod(self.grid.size)
         self.voxel_mm: float = math.prod(sides) ** (1 / len(sides)) if sides else resized ** (1 / 3)
 
+    @functools.cached_property
+    def summaries(self) -> dict[str, torch.Tensor]:
+        """What training recorded of the source's cases; nothing, for a model from elsewhere."""
+        return self._state(SUMMARIES).get("summaries", {})
+
+    def stream_state(self, method: str) -> dict[str, Any] | None:
+        """Where the stream stood when ``method`` adapted this model, if it did."""
+        stream = self._state(STREAM)
+        return stream["state"] if stream.get("method") == method else None
+
     def describe(self) -> dict[str, Any]:
         return self._hashes() | {"network_def": self.network_def, **self.metadata[DECLARATION]}
 
     def write_description(self, folder: Path, template: Path, step: str) -> None:
         """Write all of a bundle but its weights: ``template``'s configs with this network, metadata and a card."""
-        block = yaml.safe_dump({"network_def": self.network_def}, sort_keys=False, default_flow_style=False)
-        for config in [*template.glob("configs/*.yaml"), *template.glob("configs/logging.conf")]:
-            text = _NETWORK_DEF.sub(lambda _: block, config.read_text(encoding="utf-8"))
-            write_text(folder / "configs" / config.name, text)
-        write_bytes(folder / "LICENSE", (template / "LICENSE").read_bytes())
+        for name, text in stock_configs(template, self.network_def).items():
+            write_text(folder / "configs" / name, text)
+        for name in ("configs/logging.conf", "LICENSE"):
+            write_bytes(folder / name, (template / name).read_bytes())
 
         metadata = copy.deepcopy(self.metadata)
         declared = metadata[DECLARATION]
         declared["history"].append(step)
-        metadata |= {"name": read_metadata(template)["name"], "data_source": " ".join(declared["history"])}
+        current = read_metadata(template)
+        metadata |= {key: current[key] for key in ("name", "required_packages_version", "network_data_format")}
+        metadata["data_source"] = " ".join(declared["history"])
+        sides = self.grid.size if self.grid.fixed else [f"{self.grid.multiple}*n"] * 3
+        for tensor in itertools.chain(*(side.values() for side in metadata["network_data_format"].values())):
+            tensor["spatial_shape"] = sides[: self.spatial_dims]
         metadata["description"] = f"A brain-tumour segmentation model. {step}"
         metadata.pop("eval_metrics", None)
         write_json(folder / "configs" / "metadata.json", metadata)
@@ -79,11 +97,19 @@ class Model:
         """A state dict of ``network`` as the bundle's ``model.pt`` holds it."""
         return weights
 
+    def _state(self, name: str) -> dict[str, Any]:
+        if self.location is None or not (path := self.location / name).is_file():
+            return {}
+        state = read_checkpoint(path)
+        if state["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a later release of this package; upgrade to use it")
+        return state
+
     def _hashes(self) -> dict[str, Any]:
         if self.location is None or self.location.is_file():
             return {"weights_sha256": self.location and file_hash(self.location)}
-        files = {"weights_sha256": self.location / WEIGHTS, "stream_sha256": self.location / STREAM}
-        return {key: file_hash(path) for key, path in files.items() if path.exists()}
+        files = {"weights_sha256": WEIGHTS, "stream_sha256": STREAM, "summaries_sha256": SUMMARIES}
+        return {key: file_hash(path) for key, name in files.items() if (path := self.location / name).exists()}
 
 
 def read_metadata(root: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,15 +32,22 @@ class EarlierSelections:
         return {"slices": [f"{name}:{index}" for name, index in self.pairs]}
 
 
+@checked
 def load_annotations(
     cohort: Cohort,
-    selection: Locations | None,
-    annotations_dir: Locations | None,
+    selection: Any,
+    annotations_dir: Any,
     label_scheme: str | None = None,
     seed: int = 0,
+    accept_drafts: bool = False,
 ) -> Annotations:
-    """The annotated slices of one round or several. On phantoms, what is not given is simulated."""
+    """The annotated slices of one round or several. On phantoms, what is not given is simulated.
+
+    ``accept_drafts`` marks every slice as done, which makes pseudo-labels of uncorrected drafts.
+    """
     selections = [read_selection(file) for file in paths("selection", selection)]
+    if accept_drafts:
+        selections = [Selection([replace(item, done=True) for item in slices], scheme) for slices, scheme in selections]
     folders: list[Path] = paths("annotations_dir", annotations_dir)
     if cohort.is_phantoms:
         selections, folders = selections or [_random_slices(cohort, seed)], folders or [cohort.location]

@@ -13,8 +13,9 @@ from typing import Any, Protocol
 
 import filelock
 
-from custom_components import __version__
+from custom_components import __version__, distributed
 from custom_components.arguments import Location, checked
+from custom_components.bundling.configs import PLACES
 from custom_components.bundling.workflow import current_config
 from custom_components.cases.discovery import OUTPUT_MARK
 from custom_components.errors import InputError
@@ -28,9 +29,8 @@ _PRODUCTS = (
     *("masks", "bundle", "drafts", "phantoms", "tensorboard", ".progress", "report.html", "selection.json"),
     *(f"{name}.csv" for name in ("cases", "metrics", "curves", "selection", "annotations", "scores", "comparison")),
 )
-#: Settings that say where things are. What is there counts towards the fingerprint; the place does not.
-_PLACES = {"bundle_root", "dataset_dir", "val_dir", "source_bundle", "output_dir", "overwrite"}
-_PLACES |= {"selection", "earlier_selections", "annotations_dir"}
+#: What is at a place counts towards the fingerprint; the place does not.
+_UNCOUNTED = {*PLACES, "bundle_root", "overwrite"}
 
 
 class Input(Protocol):
@@ -72,7 +72,11 @@ class RunFolder:
         config = current_config()
         self.inputs, self.overwrite, self.has_stages = inputs, overwrite, stages_share is not None
         described = {key: item.describe() for key, item in inputs.items()}
-        counted = config.keys() - _PLACES if stages_share is None else stages_share
+        if distributed.processes() > 1:
+            if self.has_stages:
+                raise InputError("a chain or a study runs in one process; under torchrun, run its stages one by one")
+            described["processes"] = {"count": distributed.processes()}
+        counted = config.keys() - _UNCOUNTED if stages_share is None else stages_share
         identity = json.dumps([name, described, {key: config[key] for key in counted}], sort_keys=True, default=str)
         self.fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:12]
         self.path = Path(output_dir or Path("outputs", name, self.fingerprint)).absolute()
@@ -92,16 +96,18 @@ class RunFolder:
 
     def execute(self, build_engine: Callable[[], Any], replace_others: bool = False) -> None:
         """Run the engine here, unless that has been done. ``replace_others`` overwrites only a different run."""
-        earlier = self._earlier_run(replace_others)
-        if self._is_finished(earlier):
-            logger.info("This is already finished; --overwrite true repeats it.")
-            self.problems = earlier["problems"]
+        if self._is_finished(self._earlier_run(replace_others)):
             return
         engine = build_engine()  # first, so that a bad setting does not cost the old results
+        distributed.barrier()
+        if distributed.rank():  # The first process looks after the folder.
+            self._run(engine)
+            return
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             with filelock.FileLock(self.path / OUTPUT_MARK, blocking=False):
-                self._run(engine, self._earlier_run(replace_others))
+                if not self._is_finished(earlier := self._earlier_run(replace_others)):  # it may be, by now
+                    self._run_recorded(engine, earlier)
         except filelock.Timeout:
             raise InputError(f"another run is using output_dir {self.path}") from None
 
@@ -111,12 +117,16 @@ class RunFolder:
             self.path / "report.html", page, title=title, record=self.record, problems=self.problems, **content
         )
 
-    def _run(self, engine: Any, earlier: Mapping[str, Any]) -> None:
+    def _run(self, engine: Any) -> None:
+        distributed.barrier()
+        engine.run()
+
+    def _run_recorded(self, engine: Any, earlier: Mapping[str, Any]) -> None:
         started = time.monotonic()
         if (earlier.get("fingerprint"), earlier.get("status")) != (self.fingerprint, "running"):
             self._clear(earlier)
         write_json(self.path / "run.json", self.record)
-        engine.run()
+        self._run(engine)
         seconds = round(time.monotonic() - started, 1)
         self.record |= {"status": "finished", "seconds": seconds, "problems": self.problems, "files": self._hashes()}
         write_json(self.path / "run.json", self.record)
@@ -145,6 +155,9 @@ class RunFolder:
         for name in earlier["files"]:
             if not (self.path / name).exists() and not name.startswith("drafts/"):  # annotators move those
                 raise InputError(f"the finished run in {self.path} has lost {name}; --overwrite true repeats the run")
+        logger.info("This is already finished; --overwrite true repeats it.")
+        self.problems = earlier["problems"]
+        shutil.rmtree(self.progress, ignore_errors=True)
         return True
 
     def _products(self) -> list[Path]:

@@ -69,17 +69,28 @@ def model_to_train(
     size: Sequence[int],
     spacing: Sequence[float | None] | None,
     device: torch.device,
+    fixed_size: bool = False,
+    fresh_weights: bool = False,
 ) -> Model:
-    """The running config's ``network_def`` with fresh weights, or the model in ``source_bundle`` to fine-tune."""
+    """The running config's ``network_def`` with fresh weights, or the model in ``source_bundle`` to fine-tune.
+
+    Args:
+        fixed_size: the network takes no other size than ``size``.
+        fresh_weights: take only the network and the grid of ``source_bundle``.
+    """
     metadata = read_metadata(Path(bundle_root))
-    if source_bundle is not None:
+    if source_bundle is None:
+        network_def = literal_component(find_caller(ConfigParser), "network_def")
+        multiple = math.prod(network_def.get("strides", [16]))
+        metadata[DECLARATION] |= {"size": size, "spacing": spacing, "size_multiple": multiple, "fixed_size": fixed_size}
+    else:
         model = load_model(source_bundle, device, metadata[DECLARATION]["spatial_dims"], bundle_root)
         if isinstance(model, ForeignModel):
             raise InputError(f"{source_bundle} is not one of this project's bundles; fine-tune it with its own config")
-        return model
-    network_def = literal_component(find_caller(ConfigParser), "network_def")
-    multiple = math.prod(network_def.get("strides", [16]))
-    metadata[DECLARATION] |= {"size": size, "spacing": spacing, "size_multiple": multiple, "history": []}
+        if not fresh_weights:
+            return model
+        network_def, metadata, multiple = model.network_def, model.metadata, model.grid.multiple
+    metadata[DECLARATION]["history"] = []
     model = Model(_build(network_def).to(device), network_def, metadata)
     if any(side % multiple for side in model.grid.size[: model.spatial_dims]):
         raise InputError(f"size is {size}; this network needs multiples of {multiple}")

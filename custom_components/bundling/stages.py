@@ -10,12 +10,24 @@ from custom_components.bundling.launch import prepare
 from custom_components.bundling.run_folder import RunFolder
 from custom_components.errors import InputError
 
+_PACKAGE = Path(__file__).parents[1]
+#: The folder in which an installed package, or a packed chain, keeps the bundles that come with it.
+NESTED = "bundles"
+SHIPPED = (_PACKAGE if (_PACKAGE / NESTED).is_dir() else _PACKAGE.parent) / NESTED
+
+
+def companion(bundle_root: Path, name: str) -> Path:
+    """The bundle ``name`` that a chain runs: inside a packed one, and else beside it."""
+    return nested if (nested := bundle_root / NESTED / name).is_dir() else bundle_root.with_name(name)
+
 
 def stage_parser(bundle: Path, configs: Sequence[str], settings: Mapping[str, Any]) -> ConfigParser:
     """A bundle's ``configs``, by name, with ``settings`` as overrides. None keeps a default."""
     files = [bundle / "configs" / f"{name}.yaml" for name in configs]
-    if not files[0].is_file():
-        raise InputError(f"{files[0]} is missing; this bundle needs {bundle.name} beside it")
+    if not bundle.is_dir():
+        raise InputError(f"{bundle} is missing; this bundle needs {bundle.name} beside it")
+    if missing := [file for file in files if not file.is_file()]:
+        raise InputError(f"there is no config {missing[0]}")
     parser = ConfigParser(ConfigParser.load_config_files(files))
     given = {key: value for key, value in {**settings, "bundle_root": bundle}.items() if value is not None}
     try:

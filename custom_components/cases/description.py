@@ -1,34 +1,31 @@
 """``dataset.json``, as the Decathlon and nnU-Net write it: the order of the sequences and the label scheme."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from custom_components.cases.naming import parse_sequence_order
 from custom_components.cases.schemes import SCHEMES
-from custom_components.errors import InputError
+from custom_components.files import read_json
 
 _LEVEL_NAMES = {1: r"o?edema|whole|snfh|^ed$|^wt$", 3: r"^(gd[- _])?enhancing|^et$"}
 
 
 class Description:
-    """The ``dataset.json`` in ``folder`` or its parent (``imagesTr`` lies below it). Empty if there is none."""
+    """A JSON data list, or the ``dataset.json`` in a folder or its parent (``imagesTr`` lies below it); or nothing."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = next(
-            (path for path in (folder / "dataset.json", folder.parent / "dataset.json") if path.is_file()), None
-        )
-        try:
-            self.content = dict(json.loads(self.path.read_bytes())) if self.path else {}
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{self.path} is not a JSON object: {error}") from error
+    def __init__(self, place: Path) -> None:
+        options = [place] if place.suffix.lower() == ".json" and place.is_file() else []
+        options += [folder / "dataset.json" for folder in (place, place.parent)]
+        self.path = next(filter(Path.is_file, options), None)
+        content = read_json(self.path) if self.path else {}
+        self.content = {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
 
     def sequence_order(self) -> tuple[str, ...] | None:
         channels = self.content.get("channel_names") or self.content.get("modality")
-        if not isinstance(channels, dict):
+        if not isinstance(channels, dict | list):
             return None
-        names = [channels[number] for number in sorted(channels)]
+        names = [channels[number] for number in sorted(channels)] if isinstance(channels, dict) else channels
         return parse_sequence_order(names, f"the channel list of {self.path} (sequence_order overrides it)")
 
     def label_scheme(self) -> str | None:

@@ -1,16 +1,19 @@
-"""Finding the cases in a folder, from names and headers alone."""
+"""Finding the cases in a folder or a data list, from names and headers alone."""
 
+import functools
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from custom_components.arguments import Location, checked
 from custom_components.cases.case import Case, Source
+from custom_components.cases.checks import RAW_SCANS
 from custom_components.cases.description import Description
-from custom_components.cases.naming import LABEL, parse_file_name, parse_sequence_order
+from custom_components.cases.lists import read_list
+from custom_components.cases.naming import LABEL, FileName, parse_file_name, parse_sequence_order
 from custom_components.cases.nifti import count_volumes
 from custom_components.cases.schemes import SCHEMES
 from custom_components.errors import CaseRefusedError, InputError, check_choice
@@ -29,41 +32,52 @@ def find_cases(
     """Every case in or below ``dataset_dir``, sorted by name.
 
     Args:
-        dataset_dir: the folder to search.
+        dataset_dir: the folder to search, or a data list.
         label_scheme: what label values mean; by default read from ``dataset.json``, or from names and values.
         sequence_order: the sequences of 4-D or ``_0000`` files; by default read from ``dataset.json``.
     """
     root = Path(os.path.abspath(dataset_dir))  # noqa: PTH100 (a link's own name is the case's name)
-    if not root.is_dir():
-        raise InputError(f"dataset_dir {root} is not a folder")
+    if not root.is_dir() and not (root.is_file() and root.suffix.lower() in (".json", ".csv", ".tsv", ".txt")):
+        raise InputError(f"dataset_dir {root} is not a folder, nor a data list in JSON or CSV")
     if label_scheme is not None:
         check_choice("label_scheme", label_scheme, SCHEMES)
     order = None if sequence_order is None else parse_sequence_order(sequence_order)
 
-    files = list(walk(root))
-    groups: _Groups = defaultdict(lambda: defaultdict(list))
-    for path in files:
-        if name := parse_file_name(path.name):
-            groups[path.parent, name.stem][name.role].append(path)
-    scans = {key: group for key, group in groups.items() if _holds_scans(key[0], group)}
+    groups = _listed(root) if root.is_file() else _grouped(walk(root))
+    scans = {key: group for key, group in groups.items() if _holds_scans(key[0], group, root.is_file())}
     if not scans:
-        seen = ", ".join(str(path.relative_to(root)) for path in files[:5]) + (", ..." if files[5:] else "")
+        files = [path.relative_to(root).as_posix() for path in walk(root)] if root.is_dir() else []
+        seen = f"{len(files)} files: {', '.join(files[:5])}{', ...' * (len(files) > 5)}" if files else "no files"
         raise InputError(
             f"no case found in {root}: looked for NIfTI files named like <case>-t1n.nii.gz, <case>_flair.nii or "
-            f"<case>_0000.nii.gz, and for 4-D files; saw {f'{len(files)} files: {seen}' if files else 'no files'}"
+            f"<case>_0000.nii.gz, and for 4-D files; saw {seen}. For DICOM, {RAW_SCANS}"
         )
 
-    labels, names = _match_labels(scans, groups), _unique_names(list(scans), root)
-    cases = []
-    for (folder, stem), group in scans.items():
-        case = Case(names[folder, stem], {}, labels.get((folder, stem)), label_scheme)
-        description = Description(folder)
-        try:
-            images = _sources(group, order, description)
-            cases.append(replace(case, images=images, label_scheme=label_scheme or description.label_scheme()))
-        except InputError as error:
-            cases.append(replace(case, problem=str(error)))
+    if root.is_file():
+        labels = {key: group[LABEL][0] for key, group in scans.items() if len(group.get(LABEL, ())) == 1}
+    else:
+        labels = _match_labels(scans, groups)
+    names, describe = _unique_names(list(scans), root), functools.cache(Description)
+    cases = [
+        _case(
+            Case(names[key], {}, labels.get(key), label_scheme),
+            group,
+            order,
+            describe(root if root.is_file() else key[0]),
+        )
+        for key, group in scans.items()
+    ]
     return sorted(cases, key=lambda case: case.name)
+
+
+def case_of(path: Path, sequence_order: str | Sequence[str] | None = None) -> Case:
+    """The case that one file belongs to, from the files beside it."""
+    name = parse_file_name(path.name)
+    group = _grouped(sorted(path.parent.iterdir())).get((path.parent, name.stem), {}) if name else {}
+    if not name or not _holds_scans(path.parent, group):
+        raise CaseRefusedError(f"{path} is neither a 4-D NIfTI file nor named like a sequence, as <case>-t1c.nii.gz is")
+    order = parse_sequence_order(sequence_order) if sequence_order else None
+    return _case(Case(name.stem or path.parent.name, {}), group, order, Description(path.parent))
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -83,7 +97,49 @@ def walk(root: Path) -> Iterator[Path]:
         yield from (here / name for name in sorted(files))
 
 
-def _holds_scans(folder: Path, group: _Files) -> bool:
+def _grouped(files: Iterable[Path]) -> _Groups:
+    groups: _Groups = defaultdict(lambda: defaultdict(list))
+    for path in files:
+        if name := parse_file_name(path.name):
+            groups[path.parent, name.stem][name.role].append(path)
+    return groups
+
+
+def _listed(listing: Path) -> _Groups:
+    """An item is a case, or else one file of a case. A file's role is its column's, its name's or its position's."""
+    groups: _Groups = defaultdict(lambda: defaultdict(list))
+    for entry in read_list(listing):
+        images = [file for path in entry.images for file in (_in_folder(path) if path.is_dir() else [path])]
+        names = [parse_file_name(path.name) or FileName(path.stem, None) for path in images]
+        by_position = len(images) > 1 and not any(name.role in (*SEQUENCES, 0) for name in names)
+        roles = range(len(images)) if by_position else [name.role for name in names]
+        files = [*zip(roles, images, strict=True), *entry.files.items()]
+        first = min(files, key=lambda file: file[0] == LABEL, default=(None, listing))[1]
+        stem = entry.name or (parse_file_name(first.name) or FileName(first.stem, None)).stem
+        key = first.parent, re.sub(r"[/\\\x00]|^\.", "_", stem)
+        while len(files) > 2 and any(groups[key].get(role, [path]) != [path] for role, path in files if role != LABEL):
+            key = key[0], f"{key[1]}_2"
+        group = groups[key]
+        for role, path in files:
+            group[role] += [path] * (path not in group[role])
+    return groups
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    return [path for path in walk(folder) if parse_file_name(path.name)]
+
+
+def _case(case: Case, group: _Files, order: tuple[str, ...] | None, description: Description) -> Case:
+    try:
+        images = _sources(group, order, description)
+        return replace(case, images=images, label_scheme=case.label_scheme or description.label_scheme())
+    except InputError as error:
+        return replace(case, problem=str(error))
+
+
+def _holds_scans(folder: Path, group: _Files, listed: bool = False) -> bool:
+    if listed:
+        return not group or bool(group.keys() - {LABEL, "other"})
     if any(role in SEQUENCES or isinstance(role, int) for role in group):
         return not re.fullmatch("labels(Tr|Ts|Va)?", folder.name)
     try:
@@ -93,6 +149,8 @@ def _holds_scans(folder: Path, group: _Files) -> bool:
 
 
 def _sources(group: _Files, order: tuple[str, ...] | None, description: Description) -> dict[str, Source]:
+    if not group:
+        raise InputError("the data list names no scan for it")
     named = {role: paths for role, paths in group.items() if role in SEQUENCES}
     numbered = {role: paths for role, paths in group.items() if isinstance(role, int)}
     for role, paths in (named or numbered or {"the scan": group[None]}).items():
@@ -142,9 +200,16 @@ def _unique_names(keys: list[tuple[Path, str]], root: Path) -> dict[tuple[Path, 
     names = {}
     for (folder, stem), name in short.items():
         if uses[name.casefold()] > 1:
-            name = "_".join([*(part for part in folder.relative_to(root).parts if part != name), name])
+            name = "_".join([*(part for part in _below(folder, root) if part != name), name])
             while name.casefold() in taken:
                 name += "_2"
             taken.add(name.casefold())
         names[folder, stem] = name
     return names
+
+
+def _below(folder: Path, root: Path) -> tuple[str, ...]:
+    """A listed case may lie anywhere; then its own folder's name stands for the way there."""
+    base = root if root.is_dir() else root.parent
+    parts = folder.relative_to(base).parts if folder.is_relative_to(base) else (folder.name,)
+    return tuple(part for part in parts if part != "..")

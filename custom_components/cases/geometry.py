@@ -1,5 +1,6 @@
 """How a file's grid relates to the standard one: axes towards right, anterior and superior, cropped to the brain."""
 
+import itertools
 from dataclasses import dataclass
 
 import nibabel as nib
@@ -46,6 +47,13 @@ class Geometry:
         return abs(float(np.linalg.det(self.affine))) / 1000
 
     @property
+    def file_affine(self) -> np.ndarray:
+        """From the file's own indices to world millimetres."""
+        return self.affine @ np.linalg.inv(
+            orientations.inv_ornt_aff(self.orientation, self.header.get_data_shape()[:3])
+        )
+
+    @property
     def axial_axis(self) -> int:
         """The file's axis that runs nearest to head-to-foot."""
         return int(np.argmax(self.orientation[:, 0]))
@@ -65,6 +73,12 @@ class Geometry:
         relative = np.linalg.inv(other.affine) @ self.affine
         drift = np.abs(relative - np.eye(4)) @ [*self.shape, 1]
         return self.shape == other.shape and drift.max() < 0.02
+
+    def meets(self, other: "Geometry") -> bool:
+        """Whether the other grid's corners enclose any of this one."""
+        corners = list(itertools.product(*[(-0.5, size - 0.5) for size in other.shape]))
+        indices = nib.affines.apply_affine(np.linalg.inv(self.affine) @ other.affine, corners)
+        return bool((indices.max(axis=0) > 0).all() and (indices.min(axis=0) < self.shape).all())
 
     def resample(self, voxels: np.ndarray, source: "Geometry", order: int) -> np.ndarray:
         """``voxels`` in ``source``'s standard axes, interpolated onto this grid; zero outside."""

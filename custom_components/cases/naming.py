@@ -53,11 +53,16 @@ def parse_file_name(name: str) -> FileName | None:
     return FileName(subject[0] if subject else stem, role)
 
 
+def role_of(word: str) -> str | None:
+    """The sequence, or ``label``, that a single word names."""
+    role = (match := _WORD.fullmatch(word)) and match.lastgroup
+    return LABEL if word.lower() == "mask" else role if role in (*SEQUENCES, LABEL) else None
+
+
 def parse_sequence_order(order: str | Sequence[str], key: str = "sequence_order") -> tuple[str, ...]:
     """The standard names of a list of sequences in any known spelling; ``key`` names its origin in errors."""
     names = re.findall(r"[^\s,\[\]'\"]+", str(order))
-    matches = [_WORD.fullmatch(name) for name in names]
-    sequences = tuple(str(match and match.lastgroup) for match in matches)
+    sequences = tuple(str(role_of(name)) for name in names)
     if not sequences or not set(sequences) <= set(SEQUENCES) or len(set(sequences)) < len(sequences):
         raise InputError(f"{key} is {order!r}; it must list {', '.join(SEQUENCES)}, each once, in the data's order")
     return sequences

@@ -14,7 +14,7 @@ from nibabel.spatialimages import HeaderDataError
 from custom_components.errors import CaseRefusedError
 from custom_components.files import write_bytes
 
-MAX_VOXELS = 1024**3
+MAX_VOXELS = 2**28  # in one volume, so 1024³ in a case
 FIELD_OF_VIEW_MM = (10, 1000)
 _UNREADABLE = (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error, ValueError)
 _GEOMETRY_FIELDS = (
@@ -34,8 +34,10 @@ def open_nifti(path: Path) -> nib.Nifti1Image:
     shape, affine = image.shape, affine_mm(image)
     if len(shape) < 3 or min(shape) < 1 or math.prod(shape[4:]) > 1:
         raise CaseRefusedError(f"{path} has the shape {shape}; expected a 3-D volume, or several in a 4-D file")
-    if math.prod(shape) > MAX_VOXELS:
-        raise CaseRefusedError(f"{path} declares the shape {shape}, over the limit of 1024³ voxels")
+    if math.prod(shape[:3]) > MAX_VOXELS or math.prod(shape) > 4 * MAX_VOXELS:
+        raise CaseRefusedError(
+            f"{path} declares the shape {shape}, over the limit of {MAX_VOXELS:,} voxels a sequence; resample it"
+        )
     if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
         raise CaseRefusedError(f"{path} has no usable position in space: its affine is singular")
     extent = nib.affines.voxel_sizes(affine) * shape[:3]

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from custom_components.cases.case import Case
-from custom_components.cases.checks import check_names, check_scan
+from custom_components.cases.checks import check_extent, check_headers, check_label, check_scan
 from custom_components.cases.geometry import Box, Geometry, bounding_box
-from custom_components.cases.nifti import open_nifti, read_voxels
+from custom_components.cases.nifti import read_voxels
 from custom_components.cases.schemes import decode
 from custom_components.errors import CaseRefusedError
 from custom_components.regions import SEQUENCES
@@ -49,17 +49,14 @@ def read_scan(case: Case, allow_missing: bool = False) -> Scan:
     Raises:
         CaseRefusedError: with the cause, if the case cannot be segmented.
     """
-    check_names(case, allow_missing)
+    grids = check_headers(case, allow_missing)
     paths = list(dict.fromkeys(source.path for source in case.images.values()))
     with ThreadPoolExecutor(min(len(paths), torch.get_num_threads())) as pool:
         files = dict(zip(paths, pool.map(read_voxels, paths), strict=True))
 
-    grids, volumes = {}, {}
+    volumes = {}
     for sequence, source in case.images.items():
-        image, voxels = files[source.path]
-        if source.volume is None and voxels.shape[3] > 1:
-            raise CaseRefusedError(f"{source.path} holds {voxels.shape[3]} volumes; expected the one of {sequence}")
-        grids[sequence] = Geometry.of(image)
+        voxels = files[source.path][1]
         volumes[sequence] = _zero_background(grids[sequence].to_standard(voxels[..., source.volume or 0]))
         if not volumes[sequence].any():
             raise CaseRefusedError(f"{sequence} ({source.path}) is blank: every voxel has the same value")
@@ -73,6 +70,7 @@ def read_scan(case: Case, allow_missing: bool = False) -> Scan:
             notes.append(f"{sequence} was resampled onto the grid of {reference}")
 
     box = bounding_box(np.logical_or.reduce([volume.T != 0 for volume in volumes.values()]).T)
+    check_extent(box, geometry)
     stacked = np.zeros((len(SEQUENCES), *volumes[reference][box].shape), dtype=np.float32)
     for sequence, volume in volumes.items():
         stacked[SEQUENCES.index(sequence)] = volume[box]
@@ -82,8 +80,7 @@ def read_scan(case: Case, allow_missing: bool = False) -> Scan:
 
 def read_geometry(case: Case) -> Geometry:
     """The grid that ``read_scan`` gives, from the headers alone."""
-    check_names(case, allow_missing=True)
-    grids = {sequence: Geometry.of(open_nifti(source.path)) for sequence, source in case.images.items()}
+    grids = check_headers(case, allow_missing=True)
     return grids[_reference(grids)]
 
 
@@ -93,12 +90,8 @@ def _reference(grids: dict[str, Geometry]) -> str:
 
 def read_label(case: Case, geometry: Geometry) -> np.ndarray:
     """The case's label as levels on the whole of ``geometry``'s grid, in standard axes."""
-    if case.label is None:
-        raise CaseRefusedError(f"no single label file was found, such as {case.name}-seg.nii.gz")
-    image, voxels = read_voxels(case.label)
+    image, voxels = read_voxels(check_label(case))
     grid = Geometry.of(image)
-    if voxels.shape[3] > 1:
-        raise CaseRefusedError(f"{case.label} holds {voxels.shape[3]} volumes; expected one label map")
     levels = grid.to_standard(decode(voxels[..., 0].T, case).T)
     if geometry.matches(grid):
         return levels

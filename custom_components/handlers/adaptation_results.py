@@ -6,6 +6,7 @@ from typing import Any
 
 from ignite.engine import Engine, Events
 
+from custom_components import distributed
 from custom_components.annotation import Annotations
 from custom_components.bundling import Cohort, Model, RunFolder
 from custom_components.bundling.export import write_bundle
@@ -32,6 +33,8 @@ class AdaptationResults:
         self.cohort, self.annotations, self.curves = cohort, annotations, curves
 
     def attach(self, engine: Engine) -> None:
+        if distributed.rank():
+            return
         engine.add_event_handler(Events.STARTED, self._start)
         engine.add_event_handler(Events.COMPLETED, self._finish)
 
@@ -50,6 +53,6 @@ class AdaptationResults:
             f"Adapted by Mean Teacher for {engine.state.iteration} iterations, on {cases} with {kind} of "
             f"{len(engine.slices.images)} slices."
         )
-        write_bundle(self.output.path / "bundle", self.template, self.model, engine.network.state_dict(), summary)
+        write_bundle(self.output.path / "bundle", self.template, self.model, engine.student.state_dict(), summary)
         self.output.problems |= self.annotations.problems | engine.slices.refusals
         write_curves(self.output, "Adaptation on annotated slices", summary, self.curves, self.annotations.missing)

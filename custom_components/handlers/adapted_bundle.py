@@ -5,11 +5,10 @@ from pathlib import Path
 
 from ignite.engine import Engine, Events
 
+from custom_components import distributed
 from custom_components.bundling import Model, RunFolder
 from custom_components.bundling.export import write_bundle
-from custom_components.bundling.model import FORMAT_VERSION, STREAM
-from custom_components.bundling.weights import read_checkpoint
-from custom_components.errors import InputError
+from custom_components.bundling.model import FORMAT_VERSION
 from custom_components.tta import Adapter
 
 logger = logging.getLogger(__name__)
@@ -18,7 +17,8 @@ logger = logging.getLogger(__name__)
 class AdaptedBundle:
     """At the end of the stream, writes the adapted model and the stream's state as ``bundle/``.
 
-    If the source is such a bundle, of the same method, the stream goes on from there. List it before ``Resume``.
+    If the source is such a bundle, of the same method, the stream goes on from there; of another, a new one starts
+    from its weights. List it before ``Resume``.
     """
 
     def __init__(self, output: RunFolder, bundle_root: str, model: Model, adapter: Adapter, method: str) -> None:
@@ -27,19 +27,13 @@ class AdaptedBundle:
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._go_on)
-        engine.add_event_handler(Events.COMPLETED, self._write)
+        if not distributed.rank():
+            engine.add_event_handler(Events.COMPLETED, self._write)
 
     def _go_on(self) -> None:
-        if self.model.location is None or not (path := self.model.location / STREAM).is_file():
-            return
-        stream = read_checkpoint(path)
-        if stream["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a later release of this package; upgrade to use it")
-        if stream["method"] == self.method:
-            self.adapter.load_state_dict(stream["state"])
+        if state := self.model.stream_state(self.method):
+            self.adapter.load_state_dict(state)
             logger.info("Going on from the %d cases that source_bundle has seen.", self.adapter.cases_seen)
-        else:
-            logger.info("source_bundle was adapted by %s; a new stream starts from its weights.", stream["method"])
 
     def _write(self) -> None:
         step = (

@@ -6,6 +6,7 @@ from typing import Any
 from ignite.engine import Engine, Events
 from monai.engines import SupervisedEvaluator
 
+from custom_components import distributed
 from custom_components.arguments import Count, checked
 from custom_components.bundling import RunFolder
 from custom_components.errors import InputError
@@ -31,6 +32,8 @@ class Curves:
         self._writer: Any = None
 
     def attach(self, engine: Engine) -> None:
+        if distributed.rank():
+            return
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._note_loss)
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
         engine.add_event_handler(Events.COMPLETED, lambda: self._writer and self._writer.close())
@@ -54,7 +57,8 @@ class Curves:
             self.validator.run()
             row["val_dice"] = float(self.validator.state.metrics["dice"])
             if row["val_dice"] >= self.best.get("val_dice", 0):
-                weights = {name: value.to("cpu", copy=True) for name, value in engine.network.state_dict().items()}
+                state = distributed.replica(engine.network).state_dict()
+                weights = {name: value.to("cpu", copy=True) for name, value in state.items()}
                 self.best = {"epoch": epoch, **row, "weights": weights}
         engine.state.metrics |= {name: row[name] for name in ("loss", "val_dice") if name in row}
         self.rows.append({"epoch": epoch, "iteration": engine.state.iteration, **row})

@@ -4,12 +4,14 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from monai.data import Dataset
 from monai.engines import IterationEvents, SupervisedEvaluator
 from monai.inferers import Inferer
 from torch import nn
 
+from custom_components import distributed
 from custom_components.cases.loading import load_cases
 from custom_components.errors import InputError
 from custom_components.tta import Adapter, Prediction
@@ -20,12 +22,11 @@ class CaseEvaluator(SupervisedEvaluator):
 
     That holds either a ``refusal``, and then the inferer has not seen the case, or the ``prediction`` on the
     network's grid. The next case is read meanwhile. A resumed run passes over the cases that were finished.
+    Of N processes, each takes every Nth case; ``index`` is a case's place in the whole cohort.
 
     Args:
         dataset: its ``data`` are ``Case``s, and its ``transform`` is the preprocessing.
     """
-
-    checkpoint_event = IterationEvents.MODEL_COMPLETED
 
     def __init__(
         self,
@@ -37,27 +38,35 @@ class CaseEvaluator(SupervisedEvaluator):
         val_handlers: Sequence[Any] = (),
     ) -> None:
         self.dataset, self.finished, self.finish_case = dataset, 0, postprocessing or dict
-        if isinstance(inferer, Adapter):
-            inferer.bind(network)
+        self.indices = range(len(dataset))[distributed.rank() :: distributed.processes()]
+        self.adapter = inferer if isinstance(inferer, Adapter) else _Plain(inferer)
+        self.adapter.bind(network)
         super().__init__(
-            device, self._items(), network, len(dataset), inferer=inferer, val_handlers=val_handlers, decollate=False
+            device,
+            self._items(),
+            network,
+            max(len(self.indices), 1),
+            inferer=inferer,
+            val_handlers=val_handlers,
+            decollate=False,
         )
 
     def state_dict(self) -> Any:
-        return {"finished": self.finished, "inferer": getattr(self.inferer, "state_dict", dict)()}
+        return {"finished": self.finished, "inferer": self.adapter.state_dict()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         self.finished = state_dict["finished"]
-        if isinstance(self.inferer, Adapter):
-            self.inferer.load_state_dict(state_dict["inferer"])
+        self.adapter.load_state_dict(state_dict["inferer"])
 
     def _items(self) -> Iterator[dict[str, Any]]:
-        yield from itertools.repeat({}, self.finished)
-        yield from load_cases(self.dataset.data[self.finished :], self.dataset.transform)
+        yield from itertools.repeat({}, self.finished if self.indices else 1)
+        left = self.indices[self.finished :]
+        loaded = load_cases([self.dataset.data[index] for index in left], self.dataset.transform)
+        yield from (data | {"index": index} for index, data in zip(left, loaded, strict=True))
 
     def _iteration(self, engine: Any, batchdata: dict[str, Any]) -> dict[str, Any]:
         if "image" in batchdata:
-            prediction = self._predict(batchdata["image"][None].to(self.state.device))
+            prediction = self.adapter.predict(batchdata["image"][None].to(self.state.device), self.network)
             if not prediction.logits.sum().isfinite():
                 raise InputError(f"the network's output for {batchdata['case'].name} is not finite")
             batchdata = self.finish_case(batchdata | {"pred": prediction.logits[0], "prediction": prediction})
@@ -67,8 +76,14 @@ class CaseEvaluator(SupervisedEvaluator):
             self.fire_event(IterationEvents.MODEL_COMPLETED)
         return {}
 
-    def _predict(self, image: torch.Tensor) -> Prediction:
-        if isinstance(self.inferer, Adapter):
-            return self.inferer.predict(image, self.network)
-        with self.mode(self.network):
-            return Prediction(self.inferer(image, self.network))
+
+class _Plain(Adapter):
+    """An inferer that adapts nothing. It returns logits, or a mapping of ``logits`` and features."""
+
+    def __init__(self, inferer: Inferer) -> None:
+        super().__init__()
+        self.inferer = inferer
+
+    def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
+        result = self.inferer(image, self.source)
+        return Prediction(result["logits"], features=result) if isinstance(result, Mapping) else Prediction(result)

@@ -5,6 +5,8 @@ import sys
 from ignite.engine import Engine, Events
 from tqdm import tqdm
 
+from custom_components import distributed
+
 
 class Progress:
     """Counts an engine's iterations over the whole run, from where it resumed. List it after ``Resume``."""
@@ -25,6 +27,7 @@ class Progress:
             unit=self.unit,
             mininterval=0.2 if sys.stderr.isatty() else 5,
             smoothing=0.1,
+            disable=bool(distributed.rank()),
         )
 
     def _advance(self, engine: Engine) -> None:

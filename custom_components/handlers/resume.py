@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from ignite.handlers import Checkpoint
+from monai.engines import IterationEvents
 
+from custom_components import distributed
 from custom_components.arguments import Natural, checked
 from custom_components.bundling import RunFolder
 from custom_components.files import write_tensors
+from custom_components.handlers.evaluator import CaseEvaluator
 
 logger = logging.getLogger(__name__)
 
@@ -19,15 +22,20 @@ logger = logging.getLogger(__name__)
 class Resume:
     """Saves the engine and ``parts`` whenever the engine has finished a unit of work, and restores them at the start.
 
-    List it after the handlers whose state it saves. The unit is the engine's ``checkpoint_event``, or else an epoch.
+    List it after the handlers whose state it saves. The unit is a case, and each process saves its own; or an epoch,
+    after which all processes are alike.
     """
 
-    def __init__(self, output: RunFolder, parts: Mapping[str, Any]) -> None:
-        self.path, self.parts = output.progress / "checkpoint.pt", dict(parts)
+    def __init__(self, output: RunFolder, parts: Mapping[str, Any] | None = None) -> None:
+        self.path, self.parts = output.progress / "checkpoint.pt", dict(parts or {})
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self.restore)
-        engine.add_event_handler(getattr(engine, "checkpoint_event", Events.EPOCH_COMPLETED), self.save)
+        if isinstance(engine, CaseEvaluator):
+            self.path = self.path.with_stem(f"checkpoint{distributed.rank() or ''}")
+            engine.add_event_handler(IterationEvents.MODEL_COMPLETED, self.save)
+        elif not distributed.rank():
+            engine.add_event_handler(Events.EPOCH_COMPLETED, self.save)
 
     def restore(self, engine: Engine) -> None:
         if self.path.exists():
@@ -43,7 +51,7 @@ class Resume:
 
 
 class Reseed:
-    """Seeds torch from the iteration's number, so that its draws do not depend on where the run started."""
+    """Seeds torch by iteration and process, so that its draws do not depend on where the run started."""
 
     @checked
     def __init__(self, seed: Natural) -> None:
@@ -53,4 +61,5 @@ class Reseed:
         engine.add_event_handler(Events.ITERATION_STARTED, self)
 
     def __call__(self, engine: Engine) -> None:
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, engine.state.iteration]).generate_state(1)[0]))
+        seeds = np.random.SeedSequence([self.seed, engine.state.iteration]).generate_state(distributed.processes())
+        torch.manual_seed(int(seeds[distributed.rank()]))

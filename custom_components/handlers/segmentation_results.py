@@ -10,11 +10,12 @@ import numpy as np
 from ignite.engine import Engine, Events
 from monai.engines import IterationEvents
 
+from custom_components import distributed
 from custom_components.arguments import Location, checked
 from custom_components.bundling import Cohort, RunFolder
 from custom_components.cases import Scan, read_label, write_nifti
 from custom_components.errors import CaseRefusedError, InputError
-from custom_components.files import write_bytes, write_table
+from custom_components.files import read_json, write_bytes, write_json, write_table
 from custom_components.metrics import Scores, reliability, score_regions
 from custom_components.regions import REGIONS, activate
 from custom_components.reports import case_figure, summarise
@@ -50,7 +51,6 @@ class SegmentationResults:
             raise InputError(f"evaluation needs labels, named like <case>-seg.nii.gz, and {cohort.location} has none")
         self.output, self.cohort, self.title, self.evaluate = output, cohort, title, evaluate
         self.before, self.output_scheme, self.preface = before, output_scheme, preface
-        self.rows: list[dict[str, Any]] = []
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.EPOCH_STARTED, self._start_clock)
@@ -58,18 +58,23 @@ class SegmentationResults:
         engine.add_event_handler(Events.COMPLETED, self._finish)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rows": self.rows}
+        """Each case's row is in a file of its own, so that a checkpoint does not grow with the cohort."""
+        return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rows = state["rows"]
+        for index, row in enumerate(state.get("rows", ())):  # release 0.1 kept them here
+            write_json(self.output.progress / f"{index}.json", row)
 
     def _start_clock(self) -> None:
         self._started = time.monotonic()
 
     def _add_case(self, engine: Any) -> None:
         data = engine.state.output
-        row = {"status": "refused", "message": data["refusal"]} if "refusal" in data else self._write_case(data)
-        self.rows.append({"case": data["case"].name, **row, "seconds": round(time.monotonic() - self._started, 2)})
+        row: dict[str, Any] = (
+            {"status": "refused", "message": data["refusal"]} if "refusal" in data else self._write_case(data)
+        )
+        row |= {"case": data["case"].name, "seconds": round(time.monotonic() - self._started, 2)}
+        write_json(self.output.progress / f"{data['index']}.json", row)
         self._start_clock()
 
     def _write_case(self, data: dict[str, Any]) -> dict[str, Any]:
@@ -104,25 +109,29 @@ class SegmentationResults:
         variance = prediction.disagreement
         disagreement = None if variance is None else placement.back(variance[0].amax(dim=0)).cpu().numpy()
         picture, row["panels"] = case_figure(scan.image.numpy(), scan.geometry.spacing, masks, disagreement)
-        write_bytes(self.output.progress / f"{len(self.rows)}.webp", picture)
+        write_bytes(self.output.progress / f"{data['index']}.webp", picture)
         return row | {"message": "; ".join(filter(None, notes))}
 
     def _finish(self) -> None:
+        distributed.barrier()
+        if distributed.rank():
+            return
         output = self.output
-        write_table(output.path / "cases.csv", CASE_COLUMNS, self.rows)
-        output.problems |= {row["case"]: row["message"] for row in self.rows if row["status"] == "refused"}
+        rows = [read_json(output.progress / f"{index}.json") for index in range(len(self.cohort.cases))]
+        write_table(output.path / "cases.csv", CASE_COLUMNS, rows)
+        output.problems |= {row["case"]: row["message"] for row in rows if row["status"] == "refused"}
         if self.evaluate:
-            output.problems |= {row["case"]: row["unscored"] for row in self.rows if "unscored" in row}
+            output.problems |= {row["case"]: row["unscored"] for row in rows if "unscored" in row}
             metrics = [
                 {"case": row["case"], "region": region, **scores}
-                for row in self.rows
+                for row in rows
                 for region, scores in row.get("scores", {}).get("after", {}).items()
             ]
             write_table(output.path / "metrics.csv", ("case", "region", *Scores._fields), metrics)
         self.cohort.keep_phantoms(output.path)
         segmented = [
             row | {"picture": output.progress / f"{index}.webp"}
-            for index, row in enumerate(self.rows)
+            for index, row in enumerate(rows)
             if row["status"] == "ok"
         ]
         output.write_report(

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from ignite.engine import Engine, Events
 from monai.engines import IterationEvents
 from tqdm import tqdm
 
+from custom_components import distributed
 from custom_components.annotation import SelectedSlice, Selection, write_selection
 from custom_components.annotation.drafts import write_draft, write_label_names
 from custom_components.arguments import checked
@@ -23,8 +24,9 @@ from custom_components.cases.reading import read_geometry
 from custom_components.errors import CaseRefusedError, InputError, check_choice
 from custom_components.files import write_bytes, write_tensors
 from custom_components.regions import activate, to_levels
-from custom_components.reports.pictures import slice_figure
+from custom_components.reports.pictures import MAX_PICTURES, slice_figure
 from custom_components.selection import RUA, Choice, Selector, create_selector
+from custom_components.selection.inferer import observe_scan
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +37,8 @@ def selector_for(cohort: Cohort, model: Model, earlier: EarlierSelections, metho
     for case in cohort.cases:
         with contextlib.suppress(CaseRefusedError):
             bound += read_geometry(case).shape[2]
-    return create_selector(method, labelled=earlier.pairs, max_pool_size=bound, spacing=model.voxel_mm, **settings)
+    pool = {"labelled": earlier.pairs, "max_pool_size": bound, "spacing": model.voxel_mm}
+    return create_selector(method, model.summaries, **pool, **settings)
 
 
 class SelectionResults:
@@ -62,30 +65,29 @@ class SelectionResults:
         engine.add_event_handler(IterationEvents.MODEL_COMPLETED, self._add_case)
         engine.add_event_handler(Events.COMPLETED, self._finish)
 
-    def state_dict(self) -> dict[str, Any]:
-        """The summaries are in files of their own, so that a checkpoint does not grow with the cohort."""
-        return {"observed": list(self.selector.summaries), "problems": self.output.problems}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.output.problems = state["problems"]
-        for number, name in enumerate(state["observed"]):
-            self.selector.add(name, torch.load(self.output.progress / f"{number}.pt", weights_only=True))
-
     def _add_case(self, engine: Any) -> None:
         data = engine.state.output
-        name = data["case"].name
-        if "refusal" in data:
-            self.output.problems[name] = data["refusal"]
-            return
-        scan, prediction = data["scan"], data["prediction"]
-        brain = data["image"].bool().any(dim=0).movedim(2, 0)
-        rows = brain.any(dim=(1, 2)).nonzero()[:, 0].tolist()
-        probabilities = activate(prediction.logits[0].movedim(3, 0)[rows])
-        indices = [scan.geometry.axial_index(scan.box[2].start + row) for row in rows]
-        summary = self.selector.observe(name, indices, probabilities, prediction.features[rows], brain[rows])
-        write_tensors(self.output.progress / f"{len(self.selector.summaries) - 1}.pt", summary)
+        record = {"refusal": data["refusal"]} if "refusal" in data else {}
+        if not record:
+            maps = {name: batch[0] for name, batch in data["prediction"].features.items()}
+            record = {"summary": observe_scan(self.selector, data["case"].name, data["scan"], data["image"], maps)}
+        write_tensors(self.output.progress / f"{data['index']}.pt", record)
+
+    def _gather(self) -> None:
+        """Take in the cases that another process observed, or this one before an interruption."""
+        for index, case in enumerate(self.cohort.cases):
+            if case.name not in self.selector.summaries:
+                record = torch.load(self.output.progress / f"{index}.pt", weights_only=True)
+                if "refusal" in record:
+                    self.output.problems[case.name] = record["refusal"]
+                else:
+                    self.selector.add(case.name, record["summary"])
 
     def _finish(self, engine: Any) -> None:
+        distributed.barrier()
+        if distributed.rank():
+            return
+        self._gather()
         output, choices = self.output, self.selector.select()
         if not choices:
             reason = "; ".join(f"{name}: {why}" for name, why in list(output.problems.items())[:3])
@@ -116,7 +118,9 @@ class SelectionResults:
         scan, geometry = data["scan"], data["scan"].geometry
         rows = [geometry.axial_index(choice.slice) - scan.box[2].start for _, choice in chosen]
         image, placement = data["image"][..., rows], data["placement"].of_slices(len(rows))
-        probabilities = activate(engine.inferer(image[None].to(engine.state.device), engine.network)).cpu()
+        probabilities = activate(
+            engine.adapter.predict(image[None].to(engine.state.device), engine.network).logits
+        ).cpu()
         levels = (to_levels(placement.back(probabilities))[0, 0] * scan.brain[..., rows]).numpy()
         planes = np.zeros((*geometry.shape[:2], len(rows)), dtype=np.uint8)
         planes[scan.box[:2]] = levels
@@ -130,7 +134,11 @@ class SelectionResults:
             item = SelectedSlice(
                 choice.case, geometry.axial_axis, choice.slice, choice.score, draft=drafts[choice.slice]
             )
-            picture = self._picture(rank, image[..., number], probabilities[..., number]) if self.pictures else {}
+            picture = (
+                self._picture(rank, image[..., number], probabilities[..., number])
+                if self.pictures and rank <= MAX_PICTURES
+                else {}
+            )
             entries.append({"rank": rank, "item": item, "facts": choice.facts, **picture})
         return entries
 

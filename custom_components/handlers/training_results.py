@@ -1,11 +1,13 @@
 """What a finished training run leaves: the bundle, the curves and the report."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ignite.engine import Engine, Events
 
+from custom_components import distributed
 from custom_components.arguments import Fraction, Location, checked
 from custom_components.bundling import Cohort, Model, RunFolder
 from custom_components.bundling.export import write_bundle
@@ -13,6 +15,9 @@ from custom_components.bundling.model import DECLARATION
 from custom_components.files import write_table
 from custom_components.handlers.curves import Curves
 from custom_components.training import Examples
+from custom_components.training.summaries import summarise_source
+
+_SUMMARISED_CASES = 200
 
 
 class TrainingResults:
@@ -35,7 +40,8 @@ class TrainingResults:
         self.sequence_dropout = sequence_dropout
 
     def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.COMPLETED, self)
+        if not distributed.rank():
+            engine.add_event_handler(Events.COMPLETED, self)
 
     def __call__(self, engine: Any) -> None:
         best, kind = self.curves.best, "generated phantoms" if self.cohort.is_phantoms else "labelled cases"
@@ -44,6 +50,10 @@ class TrainingResults:
             f"kept, with a mean Dice of {100 * best['val_dice']:.1f} on {len(self.validation)} for validation."
         )
         self.model.metadata[DECLARATION]["copes_with_missing_sequence"] = self.sequence_dropout > 0
+        model, stride = self.model, math.ceil(len(self.training) / _SUMMARISED_CASES)
+        model.network.load_state_dict(best["weights"])
+        examples = (self.training[index] for index in range(0, len(self.training), stride))
+        model.summaries = summarise_source(model.network, model.spatial_dims, examples)
         write_bundle(self.output.path / "bundle", self.template, self.model, best["weights"], summary)
         self.output.problems |= self.training.refusals | self.validation.refusals
         write_curves(self.output, "Training", summary, self.curves)

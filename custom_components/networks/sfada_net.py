@@ -55,11 +55,6 @@ class SFADANet(nn.Module):
         self.head = pointwise(width, out_channels, bias=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.forward_features(x)[0]
-
-    @torch.jit.export
-    def forward_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the logits and the deepest map, (N, 16C, h, w), which has a value for each 16×16 padded pixels."""
         height, width = x.shape[2], x.shape[3]
         x = nn.functional.pad(x, [0, _padding(width), 0, _padding(height)])
         x = x.contiguous(memory_format=torch.channels_last)
@@ -67,10 +62,10 @@ class SFADANet(nn.Module):
         for stage, widen in zip(self.stages, self.skips):  # noqa: B905 (TorchScript has no strict zip)
             x, skip = stage(x)
             skips.append(widen(skip))
-        x = deepest = skips.pop()
+        x = skips.pop()
         for up in self.ups:
             x = up(x, skips.pop())
-        return self.head(self.refine(x))[:, :, :height, :width].contiguous(), deepest
+        return self.head(self.refine(x))[:, :, :height, :width].contiguous()
 
 
 def _padding(size: int) -> int:

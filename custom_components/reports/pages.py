@@ -11,7 +11,7 @@ import jinja2
 from custom_components.files import write_text
 from custom_components.regions import LEVEL_COLOURS, LEVEL_NAMES, REGIONS
 from custom_components.reports.charts import line_chart
-from custom_components.reports.pictures import PANEL_PIXELS
+from custom_components.reports.pictures import MAX_PICTURES, PANEL_PIXELS
 
 _PAGES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -24,6 +24,7 @@ _PAGES.globals |= {
     "regions": REGIONS,
     "tissues": list(zip(LEVEL_NAMES, LEVEL_COLOURS, strict=True))[1:],
     "panel_pixels": PANEL_PIXELS,
+    "max_pictures": MAX_PICTURES,
     "line_chart": line_chart,
 }
 _PAGES.filters |= {

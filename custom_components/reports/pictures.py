@@ -9,6 +9,7 @@ from PIL import Image
 from custom_components.regions import LEVEL_COLOURS, SEQUENCES
 
 PANEL_PIXELS = (200, 240)
+MAX_PICTURES = 600  # in a report, which keeps it quick to open
 FULL_DISAGREEMENT = 0.2  # three probabilities cannot have a variance above 2/9
 _HEAT = np.array([(0, 0, 0), (120, 28, 109), (237, 105, 37), (252, 255, 164)])
 _CAPTIONS = {"before": "Before adaptation", "after": "After adaptation", "truth": "Label"}

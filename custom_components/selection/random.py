@@ -5,7 +5,7 @@ import hashlib
 import torch
 from torch import Tensor
 
-from custom_components.selection.selector import Choice, PoolSlice, Selector, Summary
+from custom_components.selection.selector import Selector, Summary
 
 
 class RandomSelector(Selector):
@@ -18,6 +18,3 @@ class RandomSelector(Selector):
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
         digests = (hashlib.sha256(repr((self.seed, case, index)).encode()).digest() for index in slices.tolist())
         return {"scores": torch.tensor([int.from_bytes(digest[:6]) / 2**48 for digest in digests], dtype=torch.float64)}
-
-    def _choose(self, ranked: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Choice]:
-        return [Choice(entry.case, entry.slice, entry.score) for entry in ranked[:count]]

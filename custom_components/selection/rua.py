@@ -9,7 +9,6 @@ from skimage.segmentation import slic
 from torch import Tensor
 
 from custom_components.selection.entropy import entropy_map
-from custom_components.selection.settings import check_number
 
 FIELD_MM = 224
 """The side of the paper's slices, which its number of superpixels refers to."""
@@ -54,14 +53,6 @@ class RUA:
     compactness: float = 0.05
     min_fraction: float = 0.1
     min_regions: int | None = None
-
-    def __post_init__(self) -> None:
-        check_number("spacing", self.spacing, 0.01)
-        check_number("segments", self.segments, 2, whole=True)
-        check_number("compactness", self.compactness, 1e-6)
-        check_number("min_fraction", self.min_fraction, 0, 1)
-        if self.min_regions is not None:
-            check_number("min_regions", self.min_regions, 1, self.segments, whole=True)
 
     def explain(self, probabilities: Tensor, brain: Tensor) -> RegionMap:
         """Score one slice from its softmax, (K, H, W), and its brain mask, (H, W)."""

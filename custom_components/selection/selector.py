@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor
 
+from custom_components.arguments import Natural, Range, checked
 from custom_components.errors import CaseRefusedError, InputError
 from custom_components.performance import release_freed_memory
-from custom_components.selection.settings import Budget, budget_count, check_number
+from custom_components.selection.budget import Budget, budget_count
 
 Summary = dict[str, Tensor]
 """All that a selector keeps of a case: CPU tensors with a row for each slice, ``slices`` and ``scores`` among them."""
@@ -38,8 +39,9 @@ class PoolSlice(NamedTuple):
 class Selector(ABC):
     """Call :meth:`observe` once for each case, in any order, then :meth:`select`.
 
-    A method implements ``_summarise`` and ``_choose``. To resume a run or to merge shards, save the summaries that
-    ``observe`` returns and hand them to :meth:`add` of a selector with the same settings.
+    A method implements ``_summarise``, and ``_choose`` unless it takes the highest scores. To resume a run or to
+    merge shards, save the summaries that ``observe`` returns and hand them to :meth:`add` of a selector with the same
+    settings.
 
     Args:
         budget: a fraction of the pool (all slices observed, ``labelled`` ones included), a count, or ``"all"``.
@@ -51,19 +53,19 @@ class Selector(ABC):
         spacing: the side of a pixel of the probability maps, in mm.
     """
 
+    #: Which of a network's ``Features`` the method wants to observe.
+    features = "deepest"
+
+    @checked
     def __init__(
         self,
         budget: Budget = 0.05,
-        seed: int = 0,
+        seed: Natural = 0,
         labelled: Iterable[tuple[str, int]] = (),
-        max_pool_size: int | None = None,
-        spacing: float = 1.0,
+        max_pool_size: Natural | None = None,
+        spacing: Annotated[float, Range(0.01)] = 1.0,
     ) -> None:
         budget_count(budget, 0)
-        check_number("seed", seed, 0, whole=True)
-        check_number("spacing", spacing, 0.01)
-        if max_pool_size is not None:
-            check_number("max_pool_size", max_pool_size, 0, whole=True)
         self.budget = budget
         self.seed = seed
         self.labelled = frozenset((case, int(index)) for case, index in labelled)
@@ -85,7 +87,7 @@ class Selector(ABC):
             case: the case's name.
             slices: S distinct indices, which the choices quote.
             probabilities: (S, K, H, W), after the softmax. H and W may differ between cases.
-            features: (S, D, h, w), the network's deepest maps.
+            features: (S, D, h, w), the network's maps of the kind that ``features`` names.
             brain: (S, H, W), non-zero inside the brain.
         """
         indices = torch.as_tensor(slices).to("cpu", torch.int64, copy=True)
@@ -124,9 +126,12 @@ class Selector(ABC):
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
         """Reduce a case to ``scores``, (S,), and whatever else ``_choose`` needs."""
 
-    @abstractmethod
     def _choose(self, ranked: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Choice]:
         """Choose ``count`` ≥ 1 of ``ranked``, the unlabelled slices by falling score."""
+        return [Choice(entry.case, entry.slice, entry.score) for entry in ranked[:count]]
+
+    def _stack(self, name: str, entries: Iterable[PoolSlice]) -> Tensor:
+        return torch.stack([self.summaries[entry.case][name][entry.row] for entry in entries])
 
 
 def _check_case(case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> None:

@@ -1,8 +1,9 @@
 """From each trial's scores to a table of methods, with paired intervals."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Container, Mapping, Sequence
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from custom_components.regions import REGIONS
 COLUMNS = (
     *("method", "cases", "seeds", "dice", "dice_low", "dice_high", "gain", "gain_low", "gain_high", "worst_gain"),
     *("dice_et", "dice_tc", "dice_wt", "hd95", "sensitivity", "precision", "reliability_spearman", "seconds"),
+    *("dice_present", "dice_seed_sd"),
+    *(f"{metric}_{region.lower()}" for metric in Scores._fields[1:] for region in REGIONS),
 )
 
 
@@ -26,11 +29,14 @@ def interval(values: Sequence[float]) -> tuple[float, float | None, float | None
     return mean, mean - margin, mean + margin
 
 
-def compare(rows: Sequence[Mapping[str, Any]], seconds: Mapping[str, float]) -> list[dict[str, Any]]:
+def compare(
+    rows: Sequence[Mapping[str, Any]], seconds: Mapping[str, float], absent: Container[tuple[str, str]] = ()
+) -> list[dict[str, Any]]:
     """One row for each method, from rows of ``method``, ``seed``, ``case``, ``region``, scores and ``reliability``.
 
     The case is the unit: its Dice is averaged over regions and seeds before intervals are taken. Gains are paired with
-    the first method's, and ``worst_gain`` is the lowest of any case under any seed.
+    the first method's, and ``worst_gain`` is the lowest of any case under any seed. ``dice_present`` leaves out the
+    ``absent`` (case, region) pairs, as the papers do.
     """
     by_method = defaultdict(list)
     for row in rows:
@@ -49,10 +55,13 @@ def compare(rows: Sequence[Mapping[str, Any]], seconds: Mapping[str, float]) -> 
         if gains:
             entry |= zip(("gain", "gain_low", "gain_high"), interval(_by_case(gains)), strict=True)
         entry |= {"worst_gain": min(gains.values(), default=None), "seconds": seconds[method]}
-        entry |= {
-            f"dice_{name.lower()}": fmean(row["dice"] for row in own if row["region"] == name) for name in REGIONS
-        }
         entry |= {metric: fmean(row[metric] for row in own) for metric in Scores._fields[1:]}
+        for metric, region in itertools.product(Scores._fields, REGIONS):
+            entry[f"{metric}_{region.lower()}"] = fmean(row[metric] for row in own if row["region"] == region)
+        if present := [row["dice"] for row in own if (row["case"], row["region"]) not in absent]:
+            entry["dice_present"] = fmean(present)
+        if len(seeds := {row["seed"] for row in own}) > 1:
+            entry["dice_seed_sd"] = stdev(fmean(row["dice"] for row in own if row["seed"] == seed) for seed in seeds)
         pairs = np.array([(dice[key], estimates[key]) for key in dice])
         if np.ptp(pairs, axis=0).all():
             entry["reliability_spearman"] = float(stats.spearmanr(*pairs.T).statistic)

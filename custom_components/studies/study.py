@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,9 +15,12 @@ import numpy as np
 
 from custom_components.arguments import Count, Natural, checked
 from custom_components.bundling import Cohort, RunFolder
+from custom_components.cases.reading import read_geometry, read_label
 from custom_components.errors import InputError
-from custom_components.files import read_table, write_table
+from custom_components.files import read_table, write_bytes, write_table
 from custom_components.metrics import Scores
+from custom_components.regions import REGIONS
+from custom_components.studies.methods import Methods, expand_methods
 from custom_components.studies.statistics import COLUMNS, compare
 
 logger = logging.getLogger(__name__)
@@ -48,10 +52,10 @@ class Study:
     """Writes ``comparison.csv``, ``scores.csv`` and the report. Finished trials are not run again.
 
     Args:
-        methods: names, or a mapping from a label to its settings, in which ``method`` defaults to the label. The
-            first is the baseline.
+        methods: see ``expand_methods``, or the name of one of ``presets``. The first is the baseline.
         seeds: a list, or how many from ``first_seed`` on. Each decides the folds, the order of cases and every draw.
         folds: the number of parts that the cases are split into. With 1, every case is tested and none annotated.
+        presets: named values of ``methods``. Such a study's table and report are also kept in ``tables``.
     """
 
     @checked
@@ -60,14 +64,14 @@ class Study:
         output: RunFolder,
         cohort: Cohort,
         design: Design,
-        methods: str | Sequence[str] | Mapping[str, Mapping[str, Any] | None],
+        methods: Methods,
         seeds: int | Sequence[int],
         first_seed: Natural = 0,
         folds: Count = 1,
+        presets: Mapping[str, Methods] | None = None,
     ) -> None:
-        if not isinstance(methods, Mapping):
-            methods = dict.fromkeys(re.findall(r"[^\s,\[\]'\"]+", str(methods)))
-        self.methods = {label: {"method": label, **(own or {})} for label, own in methods.items()}
+        self.preset = next((name for name in presets or {} if name == methods), None)
+        self.methods = expand_methods(presets[self.preset] if presets and self.preset else methods)
         counted = range(first_seed, first_seed + seeds) if isinstance(seeds, int) else ()
         self.seeds = list(seeds if isinstance(seeds, list | tuple) else counted)
         if not self.methods or not self.seeds or not all(type(seed) is int and seed >= 0 for seed in self.seeds):
@@ -94,7 +98,7 @@ class Study:
             raise InputError(f"no case could be scored: {next(iter(output.problems.values()))}")
         columns = ("method", "seed", "fold", "case", "region", *Scores._fields, "reliability")
         write_table(output.path / "scores.csv", columns, rows)
-        table = compare(rows, {label: fmean(times) for label, times in seconds.items()})
+        table = compare(rows, {label: fmean(times) for label, times in seconds.items()}, self._absent_regions(rows))
         write_table(output.path / "comparison.csv", COLUMNS, table)
         output.write_report(
             "study",
@@ -103,12 +107,24 @@ class Study:
             note=self.design.note,
             folds=self.folds,
         )
+        for file in (output.path / "comparison.csv", output.path / "report.html") if self.preset else ():
+            write_bytes(output.path / "tables" / f"{self.preset}{file.suffix}", file.read_bytes())
+
+    def _absent_regions(self, rows: Sequence[Mapping[str, Any]]) -> set[tuple[str, str]]:
+        """The (case, region) pairs that the labels lack. Only a Dice of 0 or 1 can be of one."""
+        suspects = {row["case"] for row in rows if row["dice"] in (0, 1)}
+        highest = {
+            case.name: read_label(case, read_geometry(case)).max()
+            for case in self.cohort.cases
+            if case.name in suspects
+        }
+        return {(name, region) for name in highest for region, level in REGIONS.items() if level > highest[name]}
 
     def _trial(self, label: str, seed: int, fold: int) -> Trial:
         names = [self.cohort.cases[row].name for row in np.random.default_rng(seed).permutation(len(self.cohort.cases))]
         test = names[fold :: self.folds]
         safe = re.sub(r"[^\w.-]", "_", label).strip(".")
-        name = safe if safe == label else f"{safe}-{list(self.methods).index(label)}"
+        name = safe if safe == label else f"{safe}-{zlib.crc32(ascii(label).encode()):08x}"
         folder = self.output.path / "trials" / f"{name}_seed{seed}_fold{fold}of{self.folds}"
         return Trial(self.methods[label], seed, sorted(set(names) - set(test)), test, folder)
 

@@ -1,15 +1,17 @@
 """MONAI's supervised engines, set up for this project's batches."""
 
 from collections.abc import Callable, Sequence
+from statistics import fmean
 from typing import Any
 
 import torch
-from ignite.metrics import Average
+from ignite.engine import Events
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
 from monai.inferers import Inferer
 from torch import nn
 from torch.utils.data import DataLoader
 
+from custom_components import distributed
 from custom_components.arguments import Count, checked
 from custom_components.metrics import dice
 from custom_components.performance import channels_last, has_bfloat16
@@ -40,12 +42,13 @@ class SourceTrainer(SupervisedTrainer):
         amp: bool = True,
         amp_on_cpu: bool = False,
     ) -> None:
+        channels_last(distributed.replica(network))
         self.bfloat16 = amp and has_bfloat16(device) and (amp_on_cpu or device.type != "cpu")
         super().__init__(
             device,
             max_epochs,
             train_data_loader,
-            channels_last(network),
+            network,
             optimizer,
             loss_function,
             prepare_batch=prepare_batch,
@@ -76,9 +79,13 @@ class Validator(SupervisedEvaluator):
         self, device: torch.device, val_data_loader: DataLoader, network: nn.Module, inferer: Inferer | None = None
     ) -> None:
         super().__init__(device, val_data_loader, network, prepare_batch=plain_batch, inferer=inferer, decollate=False)
-        Average(_mean_dice).attach(self, "dice")
+        self._scores: list[float] = []
+        self.add_event_handler(Events.STARTED, self._scores.clear)
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._score)
 
-
-def _mean_dice(output: dict[str, torch.Tensor]) -> float:
-    predicted = to_levels(activate(output["pred"]))
-    return float(dice(to_regions(predicted), to_regions(output["label"])).mean())
+    def _score(self) -> None:
+        """Ignite's metrics would wait for the other processes, and only the first one validates."""
+        output: Any = self.state.output
+        predicted = to_levels(activate(output["pred"]))
+        self._scores.append(float(dice(to_regions(predicted), to_regions(output["label"])).mean()))
+        self.state.metrics["dice"] = fmean(self._scores)

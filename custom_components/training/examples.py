@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 from tqdm import tqdm
 
+from custom_components import distributed
 from custom_components.arguments import Count, Natural, Weight, checked
 from custom_components.cases import Case
 from custom_components.cases.loading import load_cases
@@ -49,9 +50,15 @@ class Examples(Dataset):
 def example_loader(
     dataset: Examples, batch_size: Count = 1, seed: Natural | None = None, num_workers: Natural = 0
 ) -> DataLoader:
-    """Batches as lists, since cases differ in shape. With a ``seed``, each epoch has its own fixed random order."""
-    sampler: Any = None if seed is None else DistributedSampler(dataset, num_replicas=1, rank=0, seed=seed)
-    whole_batches = len(dataset) >= batch_size
+    """Batches as lists, since cases differ in shape.
+
+    With a ``seed``, each epoch has its own fixed random order, which is dealt out among the processes.
+    """
+    share = {"num_replicas": distributed.processes(), "rank": distributed.rank()}
+    sampler: Any = (
+        None if seed is None else DistributedSampler(dataset, seed=seed, shuffle=True, drop_last=False, **share)
+    )
+    whole_batches = len(sampler or dataset) >= batch_size
     return DataLoader(
         dataset,
         batch_size,

@@ -11,6 +11,7 @@ from monai.engines import Trainer
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from custom_components import distributed
 from custom_components.arguments import Count, Fraction, Natural, Weight, checked
 from custom_components.performance import channels_last, has_bfloat16
 from custom_components.training.losses import ClassLoss
@@ -68,7 +69,8 @@ class MeanTeacher(Trainer):
         handlers: Sequence[Any] = (),
     ) -> None:
         self.network, self.optimizer, self.slices = channels_last(network), optimizer, slices
-        self.teacher = copy.deepcopy(network).eval().requires_grad_(False)
+        self.student = distributed.replica(network)
+        self.teacher = copy.deepcopy(self.student).eval().requires_grad_(False)
         self.unsupervised_weight = unsupervised_weight if slices.unlabelled else 0.0
         self.ramp_start, self.confidence, self.ema_decay = min(ramp_start, max_iterations // 3), confidence, ema_decay
         self.labelled_batch, self.unlabelled_batch, self.pixel_mm = labelled_batch, unlabelled_batch, pixel_mm
@@ -89,7 +91,7 @@ class MeanTeacher(Trainer):
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         weight = self.unsupervised_weight * ramp(self.state.iteration, self.ramp_start)
         if self.state.iteration == self.ramp_start + 1:
-            self.teacher.load_state_dict(self.network.state_dict())
+            self.teacher.load_state_dict(self.student.state_dict())
         images, levels = self._labelled(rng)
         if weight:
             mixed, targets = self._unlabelled(rng)

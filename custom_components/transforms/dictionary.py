@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from monai.transforms import Transform
 
 from custom_components.arguments import checked
 from custom_components.cases import SCHEMES, Scan, read_label, read_scan
+from custom_components.cases.discovery import case_of
 from custom_components.cases.schemes import encode
 from custom_components.errors import InputError, check_choice
 from custom_components.regions import activate, to_levels
@@ -21,19 +23,23 @@ from custom_components.transforms.shifts import SiteShift
 class LoadCased(Transform):
     """Read the ``Case`` under ``case`` into a ``Scan`` under ``scan``.
 
+    A request from MONAI Label has the path of one of the case's files under ``image`` instead.
+
     Args:
         allow_missing: admit a case that lacks one sequence.
         model_copes: whether the model declares that it can do without one.
+        sequence_order: for a request that does not bring its own.
     """
 
     @checked
-    def __init__(self, allow_missing: bool = False, model_copes: bool = True) -> None:
+    def __init__(self, allow_missing: bool = False, model_copes: bool = True, sequence_order: Any = None) -> None:
         if allow_missing and not model_copes:
             raise InputError("allow_missing needs a model trained with sequence_dropout; this one does not declare it")
-        self.allow_missing = allow_missing
+        self.allow_missing, self.sequence_order = allow_missing, sequence_order
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        return {**data, "scan": read_scan(data["case"], self.allow_missing)}
+        case = data.get("case") or case_of(Path(data["image"]), data.get("sequence_order") or self.sequence_order)
+        return {**data, "case": case, "scan": read_scan(case, self.allow_missing)}
 
 
 class SimulateSited(Transform):

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from monai.data import MetaTensor
 from monai.networks.layers import AffineTransform
-from nibabel import orientations
 
 from custom_components.cases import Scan
 from custom_components.errors import InputError
@@ -45,8 +44,8 @@ class ForeignGrid:
     def __call__(self, scan: Scan) -> tuple[torch.Tensor, ForeignPlacement]:
         geometry = scan.geometry
         whole = np.stack([geometry.to_file(scan.uncrop(scan.image[index].numpy())) for index in self.order])
-        affine = geometry.affine @ np.linalg.inv(orientations.inv_ornt_aff(geometry.orientation, whole.shape[1:]))
-        result = self.preprocessing({"image": MetaTensor(torch.from_numpy(whole), affine=torch.from_numpy(affine))})
+        loaded = MetaTensor(torch.from_numpy(whole), affine=torch.from_numpy(geometry.file_affine))
+        result = self.preprocessing({"image": loaded})
         image = result.get("image") if isinstance(result, dict) else None
         if not isinstance(image, MetaTensor) or image.ndim != 4 or len(image) != len(self.order):
             raise InputError("the source bundle's preprocessing must leave one four-channel MetaTensor under 'image'")

@@ -51,16 +51,23 @@ class Grid:
             field of view is resized.
         spacing: voxel sizes in mm. None for an axis keeps the scan's own voxels along it, unpadded.
         multiple: a larger brain is padded to a multiple of this.
+        fixed: a larger brain is shrunk to ``size`` instead, for a network that takes no other.
     """
 
     @checked
-    def __init__(self, size: Sequence[int], spacing: Sequence[float | None] | None = None, multiple: Count = 16):
+    def __init__(
+        self,
+        size: Sequence[int],
+        spacing: Sequence[float | None] | None = None,
+        multiple: Count = 16,
+        fixed: bool = False,
+    ) -> None:
         numbers = [*size, *(side for side in spacing or () if side is not None)]
         if {len(size), len(spacing or size)} != {3} or not all(isinstance(n, int | float) and n > 0 for n in numbers):
             raise InputError(f"size {size} and spacing {spacing} must each be three positive numbers")
         self.size = [int(side) for side in size]
         self.spacing = None if spacing is None else list(spacing)
-        self.multiple = multiple
+        self.multiple, self.fixed = multiple, fixed
 
     def __call__(self, scan: Scan) -> tuple[torch.Tensor, Placement]:
         """The scan's image on this grid, z-scored over each sequence's brain, and where the grid lies."""
@@ -79,7 +86,7 @@ class Grid:
     def _place_axis(self, voxels: int, voxel_mm: float, least: int, spacing: float | None) -> tuple[int, float, float]:
         if spacing is None:
             return voxels, 0.0, 1.0
-        step = spacing / voxel_mm
+        step = max(spacing / voxel_mm, voxels / least if self.fixed else 0)
         needed = math.ceil(voxels / step - 1e-3)
         size = math.ceil(max(needed, least) / self.multiple) * self.multiple
         return size, -((size - needed) // 2) * step, step

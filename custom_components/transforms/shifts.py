@@ -68,9 +68,23 @@ def misregistration(volume: torch.Tensor, mm: float, spacing: Spacing, rng: np.r
     return torch.where(moved != 0, moved, volume)
 
 
+def ghosting(volume: torch.Tensor, share: float, spacing: Spacing, rng: np.random.Generator) -> torch.Tensor:
+    """Move the ``share`` of the signal into two copies, 15 to 40 mm to either side along an in-plane axis."""
+    axis = int(rng.integers(2))
+    offset = round(rng.uniform(15, 40) / spacing[axis])
+    return volume.lerp((volume.roll(offset, axis) + volume.roll(-offset, axis)) / 2, share)
+
+
+def ringing(volume: torch.Tensor, mm: float, spacing: Spacing, rng: np.random.Generator) -> torch.Tensor:
+    """Keep only the in-plane frequencies of a matrix with pixels of ``mm``, which blurs and makes edges ring."""
+    x, y = (torch.fft.fftfreq(volume.shape[axis], spacing[axis]).abs().to(volume) * mm <= 0.5 for axis in (0, 1))
+    return torch.fft.ifft2(torch.fft.fft2(volume, dim=(0, 1)) * (x[:, None] & y)[..., None], dim=(0, 1)).real
+
+
 #: In the order of application: what the patient does, then the contrast, then the acquisition.
 SHIFTS: dict[str, Callable[..., torch.Tensor]] = {
-    shift.__name__: shift for shift in (misregistration, weak_enhancement, contrast, bias_field, thick_slices, noise)
+    shift.__name__: shift
+    for shift in (misregistration, weak_enhancement, contrast, bias_field, ghosting, ringing, thick_slices, noise)
 }
 #: Magnitudes for every sequence, or for some by name.
 SITES: dict[str, dict[str, float | dict[str, float]]] = {
@@ -80,6 +94,8 @@ SITES: dict[str, dict[str, float | dict[str, float]]] = {
     "low_dose": {"weak_enhancement": {"T1c": 0.7}},
     "other_protocol": {"contrast": {"T1": 0.7, "T1c": -0.7, "T2": 0.5, "FLAIR": -0.9}},
     "moving": {"misregistration": {"T1": 3, "T2": 3, "FLAIR": 4}},
+    "ghosted": {"ghosting": 0.45},
+    "coarse": {"ringing": 6, "noise": 0.45},
     "low_field": {
         "misregistration": {"T2": 1.5, "FLAIR": 2},
         "weak_enhancement": {"T1c": 0.5},

@@ -1,6 +1,8 @@
 """The interface of test-time adaptation: an ``Inferer`` that may learn from the cases it is called on."""
 
 import copy
+import weakref
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,9 @@ from torch import nn
 from custom_components.arguments import Natural, checked
 from custom_components.performance import channels_last, keep_freed_memory, rectify_in_place
 
+#: What training records of the source's cases for the methods that need it, by name.
+Summaries = Mapping[str, torch.Tensor]
+
 
 class Prediction(NamedTuple):
     """One case's result, each map (1, C, X, Y, Z).
@@ -22,14 +27,14 @@ class Prediction(NamedTuple):
         source_logits: the unadapted network's answer, if it differs.
         disagreement: the variance of the probabilities across views.
         note: what the user should know about this case's adaptation.
-        features: a 2-D network's deepest maps (slices, D, h, w), for selection.
+        features: a 2-D network's inner maps (1, slices, ...) by name, for selection.
     """
 
     logits: torch.Tensor
     source_logits: torch.Tensor | None = None
     disagreement: torch.Tensor | None = None
     note: str = ""
-    features: torch.Tensor | None = None
+    features: Mapping[str, torch.Tensor] | None = None
 
 
 class Adapter(Inferer):
@@ -46,7 +51,7 @@ class Adapter(Inferer):
     @checked
     def __init__(self, episodic: bool = False, seed: Natural = 0) -> None:
         self.episodic, self.seed = episodic, seed
-        self.network: nn.Module | None = None
+        self._bound: weakref.ref[nn.Module] | None = None
         self.cases_seen = 0
 
     def __call__(self, inputs: torch.Tensor, network: nn.Module) -> torch.Tensor:  # type: ignore[override]
@@ -68,11 +73,11 @@ class Adapter(Inferer):
 
     def bind(self, network: nn.Module) -> None:
         """Start a stream on ``network``, unless that is the current one's."""
-        if network is not self.network:
+        if self._bound is None or self._bound() is not network:
             keep_freed_memory()
             self.source = rectify_in_place(channels_last(copy.deepcopy(network))).eval().requires_grad_(False)
             self.reset()
-            self.network = network
+            self._bound = weakref.ref(network)
 
     def reset(self) -> None:
         """Forget every case."""

@@ -1,9 +1,15 @@
-"""VISTA's gates and its pseudo-label loss. Every map is (1, regions, X, Y, Z)."""
+"""VISTA's gates and the adapters' losses. Every map is (1, regions, X, Y, Z)."""
 
 from collections.abc import Sequence
 
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+
+
+def logit_entropy(logits: torch.Tensor) -> torch.Tensor:
+    """The binary entropy of σ(z), as softplus(−|z|) + |z|·σ(−|z|), which is finite for any z."""
+    size = logits.abs()
+    return softplus(-size) + size * (-size).sigmoid()
 
 
 def view_variance(views: Sequence[torch.Tensor]) -> torch.Tensor:

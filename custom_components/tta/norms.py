@@ -1,12 +1,15 @@
-"""A network seen through its normalisation layers, which are all that adaptation changes."""
+"""A network seen through its normalisation layers, which are all that most methods change."""
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+
+from custom_components.errors import InputError
 
 _NORMS = (_NormBase, nn.GroupNorm, nn.LayerNorm)
 
@@ -28,6 +31,16 @@ class NormLayers:
         shared = {id(weight): weight for layer in others for weight in layer.parameters(recurse=False)}
         return NormLayers(copy.deepcopy(self.network, shared))
 
+    def unfreeze(self) -> list[nn.Parameter]:
+        """The scales and shifts, ready to be trained."""
+        if not (parameters := list(self.norms.requires_grad_(True).parameters())):
+            raise InputError(f"{type(self.network).__name__} has nothing to adapt: no norm layer has a scale or shift")
+        return parameters
+
+    def require_statistics(self) -> None:
+        if not self.batch_norms:
+            raise InputError(f"{type(self.network).__name__} has nothing to adapt: this method needs batch norm")
+
     @contextlib.contextmanager
     def measuring(self, momentum: float | None) -> Iterator[None]:
         """Within this, batch norm uses each input's statistics, and moves its own towards them. Not so with None."""
@@ -46,3 +59,39 @@ class NormLayers:
             own.lerp_(theirs, 1 - decay)
         for statistic, measured in zip(self.norms.buffers(), other.norms.buffers(), strict=True) if statistics else ():
             statistic.copy_(measured)
+
+
+@contextlib.contextmanager
+def before_each(layers: Sequence[_BatchNorm], visit: Callable[[int, torch.Tensor], None]) -> Iterator[None]:
+    """Within this, ``visit`` gets each layer's index and the mean and variance (2, C) of its input, before it runs.
+
+    Of a case that goes through the network in several windows, it gets the first.
+    """
+    seen = set()
+
+    def hook(layer: Any, inputs: tuple[torch.Tensor]) -> None:
+        if layer not in seen:
+            seen.add(layer)
+            visit(layers.index(layer), _moments(inputs[0]))
+
+    with contextlib.ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(hook))
+        yield
+
+
+def statistics_of(layer: Any) -> torch.Tensor:
+    """A batch norm's stored mean and variance, as (2, C)."""
+    return torch.stack([layer.running_mean, layer.running_var])
+
+
+def set_statistics(layer: _BatchNorm, statistics: torch.Tensor) -> None:
+    layer.running_mean, layer.running_var = (row.detach().clone() for row in statistics)
+
+
+def _moments(inputs: torch.Tensor) -> torch.Tensor:
+    """Every other plane of a large map gives them as well as all do."""
+    step = 2 if min(inputs.shape[2:]) > 32 else 1
+    sample = inputs.movedim(1, -1)[:, ::step].reshape(-1, inputs.shape[1])
+    mean = sample.mean(dim=0)
+    return torch.stack([mean, (sample - mean).square().mean(dim=0)])

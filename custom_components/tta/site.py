@@ -1,11 +1,13 @@
 """What a stream remembers of the site that its recent cases came from."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
+
+from custom_components.tta.norms import before_each, set_statistics, statistics_of
 
 
 class SiteMemory:
@@ -32,36 +34,20 @@ class SiteMemory:
         self.signatures = [*self.signatures, signature.cpu()][-self.window :]
         self.count += 1
 
-    @contextlib.contextmanager
-    def anchoring(self, layers: Sequence[_BatchNorm], sources: Sequence[_BatchNorm], weight: float) -> Iterator[None]:
+    def anchoring(
+        self, layers: Sequence[_BatchNorm], sources: Sequence[_BatchNorm], weight: float
+    ) -> AbstractContextManager[None]:
         """Within this, a forward pass joins the site's statistics, and sets each layer's between the two.
 
         After n cases they are source + weight·n/(n + 1)·(site − source): more cases are more evidence.
         """
-        measured = set()
 
-        def measure(index: int, layer: Any, inputs: torch.Tensor) -> None:
-            if index in measured:  # a later window of the same case
-                return
-            measured.add(index)
-            step = 2 if min(inputs.shape[2:]) > 32 else 1
-            sample = inputs.movedim(1, -1)[:, ::step].reshape(-1, inputs.shape[1])
-            mean = sample.mean(dim=0)
-            case = torch.stack([mean, (sample - mean).square_().mean(dim=0)])
+        def anchor(index: int, case: torch.Tensor) -> None:
             site = self.statistics.get(index, case).to(case).lerp(case, 1 / min(self.count, self.window))
-            self.statistics[index], source = site, sources[index].state_dict()
-            for name, value in zip(("running_mean", "running_var"), site, strict=True):
-                getattr(layer, name).copy_(source[name].lerp(value, weight * self.count / (self.count + 1)))
+            self.statistics[index], share = site, weight * self.count / (self.count + 1)
+            set_statistics(layers[index], statistics_of(sources[index]).lerp(site, share))
 
-        hooks = [
-            layer.register_forward_pre_hook(lambda layer, inputs, index=index: measure(index, layer, inputs[0]))
-            for index, layer in enumerate(layers)
-        ]
-        try:
-            yield
-        finally:
-            for hook in hooks:
-                hook.remove()
+        return before_each(layers, anchor)
 
     def state_dict(self) -> dict[str, Any]:
         return {"count": self.count, "statistics": self.statistics, "signatures": self.signatures}

@@ -2,12 +2,12 @@
 
 import copy
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 
-from custom_components.arguments import Count, Fraction, Weight, checked
+from custom_components.arguments import Count, Fraction, Range, Weight, checked
 from custom_components.metrics import reliability
 from custom_components.performance import channels_last
 from custom_components.tta.adapter import Prediction
@@ -36,6 +36,7 @@ class Vista(VistaPaper):
 
     Args:
         input_correction: do step 2.
+        self_training: do step 5.
         statistics_weight: the most that the site's batch statistics count against the source's.
         mirrors: how many mirror images join the answer, from 0 to 3.
         guard_margin: by how much the teacher's reliability may fall short of the source's.
@@ -50,8 +51,9 @@ class Vista(VistaPaper):
         learning_rate: Weight = 1e-3,
         ema_decay: Fraction = 0.9,
         input_correction: bool = True,
+        self_training: bool = True,
         statistics_weight: Fraction = 0.2,
-        mirrors: int = 3,
+        mirrors: Annotated[int, Range(0, len(_MIRRORS))] = 3,
         guard_margin: Weight = 0.05,
         recall: Fraction = 0.05,
         voxel_mm: Weight = PAPER_VOXEL_MM,
@@ -60,7 +62,8 @@ class Vista(VistaPaper):
         published = {"momentum": None, **published}
         super().__init__(steps, learning_rate, ema_decay=ema_decay, voxel_mm=voxel_mm, **published)
         self.input_correction, self.statistics_weight, self.voxel_mm = input_correction, statistics_weight, voxel_mm
-        self.mirrors, self.guard_margin, self.recall = _MIRRORS[: max(mirrors, 0)], guard_margin, recall
+        self.mirrors, self.guard_margin, self.recall = _MIRRORS[:mirrors], guard_margin, recall
+        self.self_training = self_training
 
     def reset(self) -> None:
         super().reset()
@@ -94,17 +97,22 @@ class Vista(VistaPaper):
         if not reliability(probabilities) >= reliability(source_logits.sigmoid()) - self.guard_margin:
             return self._keep_source(source_logits, before, "adaptation made it less reliable")
 
-        box = tumour_box(tumour, _BOX_MM / self.voxel_mm)
-        disagreement = torch.zeros_like(probabilities)
-        self.student.follow(self.teacher, decay=1)
-        disagreement[box] = self._train(channels_last(image[box]), rng)
-        self.student.follow(self.origin, decay=1 - self.recall, statistics=False)
+        disagreement = self._self_train(image, tumour, rng) if self.self_training else None
         for axes in self.mirrors:
             probabilities += self.teacher(image.flip(axes)).sigmoid_().flip(axes)
         if not math.isfinite(sum(sum(step.values()) for step in self.losses) + probabilities.sum().item()):
             return self._keep_source(source_logits, before, "adaptation was not finite")
         self.setbacks = 0
         return Prediction(probabilities.div_(1 + len(self.mirrors)).logit_(1e-6), source_logits, disagreement, note)
+
+    def _self_train(self, image: torch.Tensor, tumour: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+        box = tumour_box(tumour, _BOX_MM / self.voxel_mm)
+        self.student.follow(self.teacher, decay=1)
+        variance = self._train(channels_last(image[box]), rng)
+        self.student.follow(self.origin, decay=1 - self.recall, statistics=False)
+        disagreement = variance.new_zeros(*variance.shape[:2], *tumour.shape)
+        disagreement[box] = variance
+        return disagreement
 
     def _keep_source(self, logits: torch.Tensor, before: dict[str, Any], reason: str) -> Prediction:
         self.load_state_dict(before)

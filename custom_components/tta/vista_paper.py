@@ -80,10 +80,7 @@ class VistaPaper(Adapter):
         super().reset()
         self.origin = NormLayers(self.source)
         self.student, self.teacher = self.origin.copy(), self.origin.copy()
-        self.student.norms.requires_grad_(True)
-        if not (trained := list(self.student.norms.parameters())):
-            raise InputError(f"{type(self.source).__name__} has nothing to adapt: no norm layer has a scale or shift")
-        self.optimizer = torch.optim.Adam(trained, self.learning_rate, self.betas)
+        self.optimizer = torch.optim.Adam(self.student.unfreeze(), self.learning_rate, self.betas)
         self.losses: list[dict[str, float]] = []
 
     def adapted_weights(self) -> dict[str, torch.Tensor]:

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.support import BUNDLES, TINY_UNET, run
+from tests.support import BUNDLES, TINY_SFADA, TINY_UNET, run
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +16,14 @@ def trained(tmp_path_factory, phantoms):
     folder = tmp_path_factory.mktemp("trained")
     run("source_unet", "train", dataset_dir=phantoms, output_dir=folder, max_epochs=60, **TINY_UNET)
     return folder
+
+
+@pytest.fixture(scope="session")
+def slice_model(tmp_path_factory, phantoms):
+    """The bundle of a tiny SFADA-Net that has hardly been trained."""
+    folder = tmp_path_factory.mktemp("slices")
+    run("sfada_net", "train", dataset_dir=phantoms, output_dir=folder, max_epochs=2, **TINY_SFADA)
+    return folder / "bundle"
 
 
 @pytest.fixture

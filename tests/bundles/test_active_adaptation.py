@@ -13,9 +13,11 @@ from custom_components.handlers import SelectionResults
 from custom_components.training import MeanTeacher
 from tests.support import (
     BUNDLES,
+    chosen,
     config_files,
     interrupt_after,
     masks,
+    mean_dice,
     needs_cuda,
     run,
     table,
@@ -37,14 +39,6 @@ def adapting(site, phantoms):
     return site | small | {"selection": "chosen/selection.csv", "annotations_dir": phantoms}
 
 
-def chosen(folder):
-    return [(row["case"], int(row["slice"])) for row in table(folder / "selection.csv")]
-
-
-def mean_dice(folder):
-    return fmean(float(row["dice"]) for row in table(folder / "metrics.csv"))
-
-
 def test_the_shipped_model_segments_phantoms(tmp_path):
     write_phantoms(tmp_path / "data", 2, seed=50)
     run("sfada_net", "inference", "evaluate", dataset_dir="data", output_dir="out")
@@ -52,7 +46,8 @@ def test_the_shipped_model_segments_phantoms(tmp_path):
 
 
 def test_the_bundles_carry_the_same_weights():
-    assert len({(BUNDLES / name / "models/model.pt").read_bytes() for name in ("sfada_net", "rugs_selection")}) == 1
+    for file in ("models/model.pt", "state/source.pt"):
+        assert len({(BUNDLES / name / file).read_bytes() for name in ("sfada_net", "rugs_selection")}) == 1
 
 
 def test_the_paper_overlay_gives_the_published_network():
@@ -78,7 +73,7 @@ def test_a_model_of_the_other_kind_is_refused(trained, site):
         run("rugs_selection", **site | {"source_bundle": trained / "bundle"})
 
 
-@pytest.mark.parametrize("method", ["rugs", "random"])
+@pytest.mark.parametrize("method", ["rugs", "stdr"])
 def test_selection_takes_its_share_of_the_brain_and_drafts_the_prediction(site, phantoms, tmp_path, method):
     run("rugs_selection", **site, output_dir="out", method=method)
     run("sfada_net", **site, output_dir="whole")
@@ -120,7 +115,7 @@ def test_a_later_round_adds_to_the_first(adapting, site, tmp_path):
 def test_an_interrupted_selection_ends_like_an_unbroken_one(site, tmp_path, monkeypatch):
     run("rugs_selection", **site, output_dir="whole")
     interrupt_after(monkeypatch, SelectionResults, "_add_case", 2)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(SystemExit, match="interrupted"):
         run("rugs_selection", **site, output_dir="broken")
     run("rugs_selection", **site, output_dir="broken")
     assert table(tmp_path / "broken/selection.csv") == table(tmp_path / "whole/selection.csv")
@@ -154,7 +149,7 @@ def test_an_interrupted_adaptation_ends_like_an_unbroken_one(adapting, tmp_path,
     settings = adapting | {"max_iterations": 26}
     run("sfada_net", "adapt", **settings, output_dir="whole")
     interrupt_after(monkeypatch, MeanTeacher, "_labelled", 15)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(SystemExit, match="interrupted"):
         run("sfada_net", "adapt", **settings, output_dir="broken")
     interrupt_after(monkeypatch, MeanTeacher, "_labelled", 13)  # only the second half is left
     run("sfada_net", "adapt", **settings, output_dir="broken")
@@ -211,30 +206,3 @@ def test_the_chain_runs_through_on_phantoms(trained, tmp_path):
     assert "generated phantoms" in report
     assert "simulated annotations" in report
     assert len(masks(tmp_path / "out/final")) == 4
-
-
-def test_the_annotation_study_scores_only_unseen_cases(phantoms, tmp_path):
-    settings = {"dataset_dir": phantoms, "folds": 2, "max_iterations": 2}
-    run("site_adaptation", "compare", **settings, output_dir="out")
-    rows, scores = table(tmp_path / "out/comparison.csv"), table(tmp_path / "out/scores.csv")
-    assert [(row["method"], row["cases"]) for row in rows] == [
-        (m, "3") for m in ("source_only", "random", "rugs", "full")
-    ]
-    for fold in "01":
-        annotated = {case for case, _ in chosen(tmp_path / f"out/trials/full_seed0_fold{fold}of2/selection")}
-        tested = {row["case"] for row in scores if row["fold"] == fold}
-        assert not annotated & tested
-        assert len(annotated | tested) == 3
-
-
-def test_the_stream_study_equals_single_runs_and_keeps_its_trials(trained, phantoms, tmp_path):
-    settings = {"dataset_dir": phantoms, "source_bundle": trained / "bundle"}
-    run("vista_tta", "compare", **settings, methods="none", seeds=2, output_dir="out")
-    kept = (trial := tmp_path / "out/trials/none_seed1_fold0of1/run.json").stat().st_mtime_ns
-    methods = {"none": None, "no UGPS": {"method": "vista_paper", "ugps": False, "steps": 1}}
-    run("vista_tta", "compare", **settings, methods=methods, seeds=2, output_dir="out")
-    run("source_unet", "inference", "evaluate", **settings, output_dir="single")
-    none, ablated = table(tmp_path / "out/comparison.csv")
-    assert float(none["dice"]) == pytest.approx(mean_dice(tmp_path / "single"), abs=1e-4)
-    assert float(ablated["gain"]) == pytest.approx(float(ablated["dice"]) - float(none["dice"]), abs=2e-4)
-    assert trial.stat().st_mtime_ns == kept

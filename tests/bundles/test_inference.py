@@ -66,9 +66,8 @@ def test_the_shipped_model_segments_phantoms(tmp_path):
 
 
 def test_the_bundles_carry_the_same_weights():
-    assert (BUNDLES / "vista_tta/models/model.pt").read_bytes() == (
-        BUNDLES / "source_unet/models/model.pt"
-    ).read_bytes()
+    for file in ("models/model.pt", "state/source.pt"):
+        assert (BUNDLES / "vista_tta" / file).read_bytes() == (BUNDLES / "source_unet" / file).read_bytes()
 
 
 def test_masks_and_volumes_follow_the_input_grid_and_the_output_scheme(quick, tmp_path):
@@ -119,7 +118,7 @@ def test_the_adapted_bundle_is_the_last_teacher(quick, phantoms, tmp_path):
 def test_an_interrupted_stream_ends_like_an_unbroken_one(quick, tmp_path, monkeypatch, method, calls):
     run("vista_tta", **quick | PAPER | {"output_dir": "whole"})
     interrupt_after(monkeypatch, SegmentationResults, method, calls)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(SystemExit, match="interrupted"):
         run("vista_tta", **quick | PAPER)
     first = tmp_path / "out/masks/phantom-010.nii.gz"
     written = first.stat().st_mtime_ns

@@ -39,7 +39,7 @@ def test_an_interrupted_training_ends_like_an_unbroken_one(phantoms, tmp_path, m
     settings = {"dataset_dir": phantoms, "max_epochs": 4, "batch_size": 1, "val_interval": 1, **TINY_UNET}
     run("source_unet", "train", output_dir="whole", **settings)
     interrupt_after(monkeypatch, AugmentedBatch, "__call__", 5)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(SystemExit, match="interrupted"):
         run("source_unet", "train", output_dir="broken", **settings)
     interrupt_after(monkeypatch, AugmentedBatch, "__call__", 4)  # only two epochs are left
     run("source_unet", "train", output_dir="broken", **settings)

@@ -5,6 +5,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from custom_components.cases import SCHEMES, find_cases, read_label, read_scan, write_nifti
@@ -118,6 +119,9 @@ FAULTS = {
     "T1 and T2 are the same image": lambda path: save(path, IMAGE[0], AFFINE),
     "register": lambda path: save(path, IMAGE[2], nib.affines.from_matvec(np.eye(3), [60, 0, 0]) @ AFFINE),
     "skull-strip": lambda path: save(path, IMAGE[2] + np.random.default_rng(0).random(LEVELS.shape), AFFINE),
+    "lie apart": lambda path: save(path, IMAGE[2], nib.affines.from_matvec(np.eye(3), [600, 0, 0]) @ AFFINE),
+    "T2 are the same image": lambda path: (path.unlink(), path.symlink_to("case-t1c.nii.gz")),
+    "over the limit of": lambda path: declare_shape(path, (700, 700, 700)),
     "over the limit": lambda path: declare_shape(path, (2000, 2000, 2000)),
     "no head": lambda path: save(path, IMAGE[2], np.diag([400, 400, 400, 1])),
     "holds 2 volumes": lambda path: save(path, np.stack([IMAGE[2]] * 2, axis=3), AFFINE),
@@ -129,6 +133,25 @@ def test_a_faulty_case_is_refused_with_its_cause(tmp_path, message):
     FAULTS[message](write_case(tmp_path) / "case-t2w.nii.gz")
     with pytest.raises(CaseRefusedError, match=message):
         network_input(tmp_path)
+
+
+@pytest.mark.parametrize(("gap", "scalp"), [(0, 500), (60, 500), (None, 900)])
+def test_a_skull_is_noticed_on_a_small_head(tmp_path, gap, scalp):
+    """Scalp over dark bone, or bright fat right on the brain. The air is zero, and the head is under 1,500 ml."""
+    image = np.pad(IMAGE, [(0, 0), *[(6, 6)] * 3])
+    depth = ndimage.distance_transform_edt(image[0] == 0)
+    image[:, (depth > 0) & (depth <= 4)] = scalp
+    if gap is not None:
+        image[:, (depth > 0) & (depth <= 2)] = gap
+    for name, volume in zip(NEW, image, strict=True):
+        save(tmp_path / f"child-{name}.nii", volume, np.diag([3, 3, 3, 1]))
+    with pytest.raises(CaseRefusedError, match=r"scalp and bone.*docs/raw-scans\.md"):
+        network_input(tmp_path)
+
+
+def test_signal_wider_than_any_brain_is_refused(tmp_path):
+    with pytest.raises(CaseRefusedError, match="no brain"):
+        network_input(write_case(tmp_path, edit=changed(affine=np.diag([4, 12, 1, 1]))))
 
 
 def test_an_allowed_missing_sequence_is_zero(tmp_path, clean):

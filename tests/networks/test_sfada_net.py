@@ -6,6 +6,7 @@ import torch
 
 from custom_components.errors import InputError
 from custom_components.networks import SFADANet, sapm
+from custom_components.networks.features import forward_with_features
 from custom_components.networks.prompt import gumbel_noise
 from tests.networks.devices import DEVICES, needs_cuda
 from tests.reference.sfada_net import PlainSFADANet, plain_name
@@ -22,10 +23,17 @@ def perturbed(**options):
     return network
 
 
+def with_deepest(network, x):
+    if isinstance(network, PlainSFADANet):
+        return network.forward_features(x)
+    logits, features = forward_with_features(network, x)
+    return logits, features.deepest
+
+
 def outputs_and_gradients(network, x):
     torch.manual_seed(1)
     x = x.clone().requires_grad_()
-    logits, deepest = network.forward_features(x)
+    logits, deepest = with_deepest(network, x)
     (logits.sin().mean() + deepest.sin().mean()).backward()
     return {"logits": logits, "deepest": deepest, "input": x.grad} | {
         name: parameter.grad.flatten() for name, parameter in network.named_parameters()
@@ -53,7 +61,7 @@ def test_float32_inference_matches_the_plain_network_in_float64(device):
     plain = PlainSFADANet(3, 2, 5).double().load_weights(network.state_dict()).eval()
     x = torch.randn(3, 3, 64, 48)
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        found, expected = network.to(device).forward_features(x.to(device)), plain.forward_features(x.double())
+        found, expected = with_deepest(network.to(device), x.to(device)), plain.forward_features(x.double())
     torch.testing.assert_close(found, expected, rtol=0, atol=2e-3, check_dtype=False, check_device=False)
 
 
@@ -79,7 +87,7 @@ def test_every_parameter_learns():
 @pytest.mark.parametrize("size", [(1, 1), (3, 50), (16, 16), (33, 17)])
 def test_any_size_is_padded_with_zeros_and_cropped_back(size):
     network, x = SFADANet(width=2).eval(), torch.randn(1, 4, *size)
-    logits, deepest = network.forward_features(x)
+    logits, deepest = with_deepest(network, x)
     padded = torch.zeros(1, 4, 16 * deepest.shape[2], 16 * deepest.shape[3])
     padded[..., : size[0], : size[1]] = x
     assert logits.shape == (1, 4, *size)
@@ -113,7 +121,6 @@ def test_torchscript_survives_saving_and_takes_any_size(dpmkc, mamba):
     with torch.no_grad(), torch.jit.optimized_execution(False):
         for x in torch.randn(2, 4, 64, 48), torch.randn(1, 4, 41, 70):
             torch.testing.assert_close(scripted(x), network(x), rtol=0, atol=1e-3)
-            torch.testing.assert_close(scripted.forward_features(x), network.forward_features(x), rtol=0, atol=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")

@@ -73,7 +73,7 @@ class TestRUGS(SelectorContract):
         ("key", "value"),
         [
             ("alpha", 1.5),
-            ("rescale_scores", "false"),
+            ("rescale_scores", "flase"),
             ("candidate_factor", 0),
             ("feature_grid", 0),
             ("segments", 1),

@@ -9,15 +9,17 @@ from monai.data import MetaTensor
 from monai.inferers import Inferer
 
 from custom_components.errors import InputError
+from custom_components.training.summaries import summarise_source
 from custom_components.tta import METHODS, create_adapter
 from tests.support import needs_cuda, small_images, small_unet
 
 ADAPTING = [method for method in METHODS if method != "none"]
+SUMMARIES = summarise_source(small_unet(), 3, [{"image": small_images(1)[0][0]}])
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
 def adapter(method, **settings):
-    return create_adapter(method, voxel_mm=6, steps=2 if method == "vista_paper" else None, **settings)
+    return create_adapter(method, 6, SUMMARIES, steps=2 if method == "vista_paper" else None, **settings)
 
 
 def stream(inferer, network, images):
@@ -76,21 +78,25 @@ def test_saved_state_goes_on_as_one_stream(method):
     first, second, buffer = adapter(method), adapter(method), io.BytesIO()
     stream(first, network, images[:2])
     torch.save(first.state_dict(), buffer)
-    second.bind(network)
+    adapted = copy.deepcopy(network)  # as in an adapted bundle
+    adapted.load_state_dict(first.adapted_weights())
+    second.bind(adapted)
     second.load_state_dict(torch.load(io.BytesIO(buffer.getvalue()), weights_only=True))
-    torch.testing.assert_close(stream(second, network, images[2:]), stream(first, network, images[2:]), rtol=0, atol=0)
+    torch.testing.assert_close(stream(second, adapted, images[2:]), stream(first, network, images[2:]), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("method", ADAPTING)
 def test_adapts_and_carries_on(method):
     network, images, inferer = small_unet(), small_images(3), adapter(method)
     last = stream(inferer, network, images)[-1]
-    assert not torch.allclose(last, network(images[-1]), atol=1e-3)
-    assert not torch.equal(last, adapter(method)(images[-1], network))
+    assert any(not torch.equal(value, inferer.adapted_weights()[name]) for name, value in network.state_dict().items())
+    if method not in ("pass", "testfit"):  # these answer with the source's prediction where that is surer
+        assert not torch.allclose(last, network(images[-1]), atol=1e-3)
+        assert torch.equal(last, adapter(method)(images[-1], network)) == (method == "norm")
     assert inferer.adapted_weights().keys() == network.state_dict().keys()
 
 
-@pytest.mark.parametrize("method", ADAPTING)
+@pytest.mark.parametrize("method", [method for method in ADAPTING if method not in ("testfit", "smart")])
 def test_a_network_with_nothing_to_adapt_is_an_error(method):
     with pytest.raises(InputError, match="nothing to adapt"):
         adapter(method)(small_images(1)[0], small_unet(norm="instance"))
@@ -107,6 +113,7 @@ def test_none_is_the_network():
         ({"method": "vsta"}, "choose from vista, vista_paper"),
         ({"stpes": 2}, "stpes"),
         ({"steps": 0}, "at least 1"),
+        ({"mirrors": 4}, "between 0 and 3"),
         ({"lfccs": "maybe"}, "true or false"),
     ],
 )

@@ -1,10 +1,10 @@
 # Choose the slices worth annotating, and draft their labels. It reads no label.
 
-dataset_dir: null              # the folder of cases; without it, generated phantoms
+dataset_dir: null              # the folder of cases, or a data list; without it, generated phantoms
 output_dir: null               # default: outputs/rugs_selection/<fingerprint of inputs and settings>
 source_bundle: "@bundle_root"  # the bundle folder whose model is used
 budget: 0.05                   # a fraction of the slices that hold brain, a count, or all
-method: rugs                   # rugs or random
+method: rugs                   # rugs, rua, random, least_confidence, entropy, coreset, stdr or ugtst
 earlier_selections: null       # the selection.csv of the round before, or a list of them
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 output_scheme: brats2023       # the values written in the drafts
@@ -55,6 +55,7 @@ preprocessing:
     - _target_: custom_components.transforms.LoadCased
       allow_missing: "@allow_missing"
       model_copes: $@model.copes_with_missing
+      sequence_order: "@sequence_order"
     - _target_: custom_components.transforms.SimulateSited
       site: "@simulate_site"
       seed: "@seed"
@@ -85,7 +86,6 @@ handlers:
   - "@results"
   - _target_: custom_components.handlers.Resume
     output: "@output"
-    parts: {results: "@results"}
   - _target_: custom_components.handlers.Progress
     label: scoring
     unit: case
@@ -96,6 +96,19 @@ evaluator:
   network: $@model.network
   inferer: "@inferer"
   val_handlers: "@handlers"
+
+# For MONAI Label: the options in its client, and its reply.
+displayable_configs:
+  method: [rugs, rua, random, least_confidence, entropy, coreset, stdr, ugtst]
+  budget: 0.05
+  sequence_order: ""
+postprocessing:
+  _target_: monai.transforms.Compose
+  transforms:
+    - _target_: custom_components.label_app.ChooseSlicesd
+      model: "@model"
+      method: "@method"
+      budget: "@budget"
 
 run:
   - _target_: custom_components.bundling.launch

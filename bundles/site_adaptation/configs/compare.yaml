@@ -3,11 +3,13 @@
 dataset_dir: null         # labelled cases; without it, generated phantoms
 output_dir: null          # default: outputs/site_adaptation_compare/<fingerprint>; finished trials are kept
 slice_bundle: null        # the 2-D model's bundle folder; default: sfada_net's own
-methods: [source_only, random, rugs, full]  # the first is the baseline; or {label: {method: rugs, budget: 0.1}, ...}
+methods: [source_only, random, rugs, full]  # the first is the baseline; or a preset's name; or {label: {key: value}}
 seeds: 1                  # a count or a list
 folds: 3                  # each is scored by models adapted on the others
 budget: 0.05              # a fraction of the slices that hold brain, or a count
 max_iterations: null      # of adaptation; default: that of adapt.yaml
+max_epochs: null          # of training, for target_only and for backbones; default: that of train.yaml
+source_dir: null          # labelled cases of the source, for the methods that have a backbone to train
 label_scheme: null        # what label values mean; default: from dataset.json, or names and values
 sequence_order: null      # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false      # use a case that lacks one sequence, if the model copes
@@ -15,6 +17,30 @@ simulate_site: null       # for experiments: shift the scans first, as at low_fi
 overwrite: false          # repeat what is finished, and replace the results in output_dir
 device: auto              # auto, cpu, cuda or cuda:N
 seed: 0                   # the first seed, where seeds is a count
+
+presets:
+  table2: [source_only, random, least_confidence, coreset, stdr, ugtst, rugs, target_only, full]
+  table8:
+    pseudo_labels: {}
+    entropy: {}
+    rua: {}
+    rua_coreset: {method: rugs, selection#selector#alpha: 1}
+    rugs: {}
+  budget:
+    source_only: {}
+    rugs: {sweep: {budget: [0.01, 0.025, 0.05, 0.1]}}
+  pool_size:
+    source_only: {}
+    rugs: {sweep: {selection#selector#candidate_factor: [1, 3, 5, 7, 9]}}
+  alpha:
+    source_only: {}
+    rugs: {sweep: {selection#selector#alpha: [0.1, 0.3, 0.5, 0.7, 0.9]}}
+  backbones:
+    rugs: {sweep: {backbone: [sfada_net, unet, unetr, swin_unetr]}}
+  modules:
+    source_only:
+      backbone: sfada_net
+      sweep: {training#network_def#dpmkc: [false, true], training#network_def#mamba: [none, plain, sapm]}
 
 bundle_root:
   _target_: custom_components.bundling.bundle_root
@@ -24,6 +50,7 @@ cohort:
   label_scheme: "@label_scheme"
   sequence_order: "@sequence_order"
   phantom_site: low_field
+  needs_labels: true
 output:
   _target_: custom_components.bundling.RunFolder
   name: site_adaptation_compare
@@ -36,6 +63,7 @@ design:
   bundle_root: "@bundle_root"
   cohort: "@cohort"
   folds: "@folds"
+  source_dir: "@source_dir"
   shared:
     dataset_dir: "@dataset_dir"
     label_scheme: "@label_scheme"
@@ -47,7 +75,7 @@ design:
   defaults:
     source_bundle: "@slice_bundle"
     budget: "@budget"
-    selection: {}
+    training: {max_epochs: "@max_epochs"}
     adaptation: {max_iterations: "@max_iterations"}
 study:
   _target_: custom_components.studies.Study
@@ -55,6 +83,7 @@ study:
   cohort: "@cohort"
   design: "@design"
   methods: "@methods"
+  presets: "@presets"
   seeds: "@seeds"
   first_seed: "@seed"
   folds: "@folds"

@@ -7,7 +7,7 @@ output_dir: null          # default: outputs/site_adaptation/<fingerprint of the
 volume_bundle: null       # the 3-D model's bundle folder; default: vista_tta's own
 slice_bundle: null        # the 2-D model's bundle folder; default: sfada_net's own
 method: vista             # the test-time adaptation
-selector: rugs            # rugs or random
+selector: rugs            # any method of rugs_selection
 budget: 0.05              # a fraction of the slices that hold brain, a count, or all
 max_iterations: null      # of Mean Teacher; default: that of adapt.yaml
 unsupervised_weight: null # likewise

@@ -1,6 +1,6 @@
 # Segment scans with the 3-D source model, unadapted.
 
-dataset_dir: null              # the folder of cases; without it, generated phantoms
+dataset_dir: null              # the folder of cases, or a data list; without it, generated phantoms
 output_dir: null               # default: outputs/source_unet/<fingerprint of inputs and settings>
 source_bundle: "@bundle_root"  # the bundle folder whose model is used
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
@@ -51,6 +51,7 @@ preprocessing:
     - _target_: custom_components.transforms.LoadCased
       allow_missing: "@allow_missing"
       model_copes: $@model.copes_with_missing
+      sequence_order: "@sequence_order"
     - _target_: custom_components.transforms.SimulateSited
       site: "@simulate_site"
       seed: "@seed"
@@ -78,7 +79,6 @@ handlers:
   - "@results"
   - _target_: custom_components.handlers.Resume
     output: "@output"
-    parts: {results: "@results"}
   - _target_: custom_components.handlers.Progress
     label: segmenting
     unit: case
@@ -90,6 +90,14 @@ evaluator:
   inferer: "@inferer"
   postprocessing: "@postprocessing"
   val_handlers: "@handlers"
+
+# For MONAI Label: the options in its client, and its reply.
+displayable_configs:
+  sequence_order: ""
+post_transforms:
+  _target_: monai.transforms.Compose
+  transforms:
+    - _target_: custom_components.label_app.ToReplyd
 
 run:
   - _target_: custom_components.bundling.launch

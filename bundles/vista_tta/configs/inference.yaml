@@ -1,9 +1,9 @@
 # Adapt the 3-D source model to a site while it segments. No labels are needed.
 
-dataset_dir: null              # the folder of cases; without it, generated phantoms
+dataset_dir: null              # the folder of cases, or a data list; without it, generated phantoms
 output_dir: null               # default: outputs/vista_tta/<fingerprint of inputs and settings>
 source_bundle: "@bundle_root"  # the bundle folder whose model is used
-method: vista                  # vista, vista_paper (as published) or none
+method: vista                  # vista, vista_paper (as published), none, or one of those in displayable_configs
 episodic: false                # start from the source model for every case, rather than carry on
 steps: null                    # updates for each case; null, here and below, is the method's own value
 learning_rate: null            # Adam's
@@ -61,6 +61,7 @@ preprocessing:
     - _target_: custom_components.transforms.LoadCased
       allow_missing: "@allow_missing"
       model_copes: $@model.copes_with_missing
+      sequence_order: "@sequence_order"
     - _target_: custom_components.transforms.SimulateSited
       site: "@simulate_site"
       seed: "@seed"
@@ -71,9 +72,10 @@ dataset:
   data: $@cohort.cases
   transform: "@preprocessing"
 inferer:
-  _target_: custom_components.tta.create_adapter
+  _target_: custom_components.label_app.Stream
+  model: "@model"
   method: "@method"
-  voxel_mm: $@model.voxel_mm
+  chosen: "@displayable_configs#method"
   episodic: "@episodic"
   steps: "@steps"
   learning_rate: "@learning_rate"
@@ -100,11 +102,10 @@ handlers:
     output: "@output"
     bundle_root: "@bundle_root"
     model: "@model"
-    adapter: "@inferer"
+    adapter: $@inferer.adapter
     method: "@method"
   - _target_: custom_components.handlers.Resume
     output: "@output"
-    parts: {results: "@results"}
   - _target_: custom_components.handlers.Progress
     label: segmenting
     unit: case
@@ -113,9 +114,18 @@ evaluator:
   device: "@torch_device"
   dataset: "@dataset"
   network: $@model.network
-  inferer: "@inferer"
+  inferer: $@inferer.adapter
   postprocessing: "@postprocessing"
   val_handlers: "@handlers"
+
+# For MONAI Label: the options in its client, and its reply.
+displayable_configs:
+  method: [vista, vista_paper, none, norm, tent, eata, come, vptta, pass, testfit, membn, smart]
+  sequence_order: ""
+post_transforms:
+  _target_: monai.transforms.Compose
+  transforms:
+    - _target_: custom_components.label_app.ToReplyd
 
 run:
   - _target_: custom_components.bundling.launch

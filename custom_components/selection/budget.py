@@ -1,18 +1,8 @@
-"""Checks of the selectors' numeric settings, and what a budget comes to."""
-
-import math
+"""What a budget comes to."""
 
 from custom_components.errors import InputError
 
 Budget = float | int | str
-
-
-def check_number(key: str, value: object, low: float, high: float = math.inf, whole: bool = False) -> None:
-    """Refuse a ``value`` of the setting ``key`` that is not a finite number from ``low`` to ``high``."""
-    is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
-    if not (is_number and math.isfinite(value) and low <= value <= high):  # type: ignore[arg-type, operator]
-        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-        raise InputError(f"{key} is {value!r}; give a {'whole ' if whole else ''}number {bounds}")
 
 
 def budget_count(budget: Budget, pool_size: int) -> int:

@@ -1,0 +1,40 @@
+"""``python -m custom_components``: the commands that are no bundle's."""
+
+import logging
+from pathlib import Path
+
+import fire
+
+from custom_components.arguments import Location, checked, pick_device
+from custom_components.bundling import Cohort, load_model
+from custom_components.bundling.export import write_summaries
+from custom_components.bundling.pack import pack
+from custom_components.cases import read_scan
+from custom_components.errors import InputError, find_cause
+from custom_components.label_app.server import label
+from custom_components.performance import keep_freed_memory
+from custom_components.training.summaries import summarise_source
+
+
+@checked
+def summarise(bundle: Location, dataset_dir: Location, sequence_order: str | None = None, device: str = "auto") -> None:
+    """Add to a bundle the summaries of its source's scans that EATA and STDR need. Training does this by itself."""
+    keep_freed_memory()
+    model, cases = load_model(bundle, pick_device(device)), Cohort(dataset_dir, None, sequence_order).cases
+    examples = ({"image": model.grid(read_scan(case))[0]} for case in cases)
+    write_summaries(Path(bundle), summarise_source(model.network, model.spatial_dims, examples))
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger(__package__).setLevel(logging.INFO)
+    try:
+        fire.Fire({"pack": pack, "label": label, "summarise": summarise}, name="python -m custom_components")
+    except Exception as error:
+        if cause := find_cause(error, InputError) or find_cause(error, OSError):
+            raise SystemExit(f"error: {cause}") from None
+        raise
+
+
+if __name__ == "__main__":
+    main()

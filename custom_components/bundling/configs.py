@@ -1,0 +1,53 @@
+"""Copying configs into a bundle that will be shared, without what is local to this site."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+#: The keys that say where a run's inputs and outputs are.
+PLACES = (
+    *("dataset_dir", "val_dir", "source_dir", "output_dir", "source_bundle", "volume_bundle", "slice_bundle"),
+    *("selection", "earlier_selections", "annotations_dir"),
+)
+#: The configs that bundles come with. Any other is a site's own, and may list its cases.
+STOCK = (
+    *("inference", "evaluate", "train", "adapt", "paper", "compare", "workflow", "multi_gpu_train", "multi_gpu_adapt"),
+    *("unet", "unetr", "swin_unetr"),
+)
+_NETWORK_DEF = re.compile(r"^network_def:\n(?:[ -].*\n)*", re.MULTILINE)
+_PLACE = re.compile(rf"^({'|'.join(PLACES)}):(?! +(?:null|\"@bundle_root\")\s).*\n(?:[ -].*\n)*", re.MULTILINE)
+_LOCAL = re.compile(r"(?:~?/|[A-Za-z]:[\\/]).*|[^$@]*\.nii(?:\.gz)?", re.IGNORECASE)
+
+
+def stock_configs(bundle: Path, network_def: dict[str, Any] | None = None) -> dict[str, str]:
+    """The text of a bundle's YAML configs by file name, with every place at its default, and ``network_def``."""
+    texts = {}
+    for path in filter(Path.is_file, (bundle / "configs" / f"{name}.yaml" for name in STOCK)):
+        own = '"@bundle_root"' if path.stem in ("inference", "adapt") else "null"
+        text = _PLACE.sub(r"\1: null\n", path.read_text(encoding="utf-8"))
+        text = text.replace("\nsource_bundle: null\n", f"\nsource_bundle: {own}\n")
+        if network_def and "\nbundle_root:" in text:  # not an overlay
+            block = yaml.safe_dump({"network_def": network_def}, sort_keys=False, default_flow_style=False)
+            text = _NETWORK_DEF.sub(block.replace("\\", r"\\"), text)
+        texts[path.name] = text
+    return texts
+
+
+def foreign_config(path: Path, config: dict[str, Any]) -> bytes:
+    """Another project's config file, in which absolute paths and the names of scans become ``.``."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: cleaned(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [cleaned(item) for item in value]
+        return "." if isinstance(value, str) and _LOCAL.fullmatch(value) else value
+
+    if (shared := cleaned(config)) == config:
+        return path.read_bytes()
+    return (
+        json.dumps(shared, indent=2) if path.suffix == ".json" else yaml.safe_dump(shared, sort_keys=False)
+    ).encode()

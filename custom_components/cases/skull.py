@@ -1,0 +1,32 @@
+"""Telling a head from a skull-stripped brain."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+_DEPTH_MM, _RAYS_ACROSS = 24, 12
+
+
+def skull_share(volume: np.ndarray, spacing: Sequence[float], has_bright_fat: bool) -> float:
+    """The share of rays into ``volume`` (standard axes, zero background) that meet a skull.
+
+    They come from the sides, the front, the back and above. A skull shows within 24 mm as scalp, then dark bone. In a
+    sequence that ``has_bright_fat``, a surface far brighter than the tissue below is scalp as well.
+    """
+    sample = volume[tuple(slice(None, None, max(1, size // 24)) for size in volume.shape)]
+    if np.count_nonzero(sample) < 100:
+        return 0.0
+    lowest, typical = np.percentile(sample[sample != 0], (1, 50))
+    floor, hits = min(lowest, 0), []
+    for axis, direction in ((0, 1), (0, -1), (1, 1), (1, -1), (2, -1)):
+        lines = np.moveaxis(volume, axis, 2)[..., ::direction]
+        rows, columns = (np.linspace(0.3 * n, 0.7 * n, _RAYS_ACROSS).astype(int) for n in lines.shape[:2])
+        rays = lines[np.ix_(rows, columns)].reshape(-1, lines.shape[2])
+        rays = rays[np.count_nonzero(rays, axis=1) * spacing[axis] > 2 * _DEPTH_MM]
+        depths = (rays != 0).argmax(axis=1)[:, None] + np.arange(max(round(_DEPTH_MM / spacing[axis]), 1))
+        values = np.take_along_axis(rays, depths, axis=1)
+        relative = np.where(values != 0, (values - floor) / max(typical - floor, 1e-30), 0)
+        bone = (relative < 0.4) & (np.maximum.accumulate(relative, axis=1) > 0.7)
+        fat = relative[:, : max(relative.shape[1] // 2, 1)] > (1.6 if has_bright_fat else np.inf)
+        hits += (bone.any(axis=1) | fat.any(axis=1)).tolist()
+    return float(np.mean(hits)) if hits else 0.0

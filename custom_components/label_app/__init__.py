@@ -1,0 +1,6 @@
+"""MONAI Label: what the bundles need in its stock app, and an app of our own. Only ``app`` imports it."""
+
+from custom_components.label_app.replies import ChooseSlicesd, ToReplyd
+from custom_components.label_app.stream import Stream
+
+__all__ = ["ChooseSlicesd", "Stream", "ToReplyd"]

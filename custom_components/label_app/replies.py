@@ -1,0 +1,52 @@
+"""The transforms that make MONAI Label's reply."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import Transform
+
+from custom_components.bundling import Model
+from custom_components.metrics import reliability
+from custom_components.regions import activate
+from custom_components.selection import create_selector
+from custom_components.selection.inferer import observe_scan
+from custom_components.transforms import ToMaskd
+
+
+class ToReplyd(Transform):
+    """Turn the logits under ``pred`` into the ``brats2023`` label map that the metadata describes as ``label``.
+
+    It lies on the grid of the requested file, and carries its affine. ``result`` gets the reliability and any notes.
+    """
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        scan, mask = data["scan"], ToMaskd()(data)["pred"]
+        label = MetaTensor(np.ascontiguousarray(mask)[None], affine=torch.from_numpy(scan.geometry.file_affine))
+        result = {"reliability": reliability(activate(data["pred"][None])), "message": "; ".join(scan.notes)}
+        return {**data, "label": label, "pred": label[0], "result": result}
+
+
+class ChooseSlicesd(Transform):
+    """Choose among the slices of one case, from a ``FeatureInferer``'s output. The label map is their draft.
+
+    ``result`` gets the ``axis`` and the ``slices``, most useful first. A request may set ``method`` and ``budget``.
+    """
+
+    def __init__(self, model: Model, **settings: Any) -> None:
+        self.model, self.settings = model, settings
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        chosen = {key: data[key] for key in self.settings if not isinstance(data.get(key, []), list)}
+        selector = create_selector(
+            summaries=self.model.summaries, spacing=self.model.voxel_mm, **self.settings | chosen
+        )
+        observe_scan(selector, data["case"].name, data["scan"], data["image"], data["pred"])
+        slices, axis = [choice.slice for choice in selector.select()], data["scan"].geometry.axial_axis
+        reply = ToReplyd()({**data, "pred": data["pred"]["logits"]})
+        planes = reply["label"].as_tensor().movedim(axis + 1, 0)
+        planes[[index for index in range(len(planes)) if index not in slices]] = 0
+        reply["result"] |= {"axis": axis, "slices": slices}
+        return reply

@@ -1,0 +1,96 @@
+"""Starting our MONAI Label app."""
+
+import importlib.util
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+
+from custom_components.arguments import Count, Location, checked
+from custom_components.cases.discovery import OUTPUT_MARK
+from custom_components.cases.naming import parse_sequence_order
+from custom_components.errors import InputError
+from custom_components.files import write_json, write_text
+from custom_components.label_app.site import Site
+from custom_components.regions import SEQUENCES
+from custom_components.selection.budget import Budget
+
+logger = logging.getLogger(__name__)
+_MAIN = """from monailabel.interfaces.app import MONAILabelApp
+
+from custom_components.label_app import app
+
+
+class App(app.SiteApp, MONAILabelApp):
+    pass
+"""
+
+
+@checked
+def label(
+    dataset_dir: Location,
+    output_dir: Location,
+    port: Count = 8000,
+    budget: Budget = 0.05,
+    show: str = "T1c",
+    max_iterations: Count = 600,
+    slice_bundle: Location | None = None,
+    volume_bundle: Location | None = None,
+    sequence_order: str | None = None,
+    allow_missing: bool = False,
+    device: str = "auto",
+) -> None:
+    """Choose the slices to annotate, then serve the cases in MONAI Label, to this computer only.
+
+    Args:
+        dataset_dir: the site's scans. Nothing is written there.
+        output_dir: holds the selection, the submitted labels and the adapted model. Give it again to go on.
+        port: on 127.0.0.1.
+        budget: a fraction of the slices that hold brain, or a count.
+        show: the sequence that the client displays.
+        max_iterations: of Mean Teacher, unless the client sets it.
+        slice_bundle: the 2-D model's bundle folder.
+        volume_bundle: the 3-D model's bundle folder.
+        sequence_order: the sequences in 4-D or _0000 files.
+        allow_missing: use a case that lacks one sequence, if the models cope.
+        device: auto, cpu, cuda or cuda:N.
+    """
+    if importlib.util.find_spec("monailabel") is None:
+        raise InputError("MONAI Label is not installed in this environment; see docs/monai-label.md")
+    places = {
+        "dataset_dir": dataset_dir,
+        "output_dir": output_dir,
+        "slice_bundle": slice_bundle,
+        "volume_bundle": volume_bundle,
+    }
+    settings = {key: path and str(Path(path).resolve()) for key, path in places.items()}
+    options = {"budget": budget, "max_iterations": max_iterations, "allow_missing": allow_missing, "device": device}
+    shown = SEQUENCES.index(parse_sequence_order(show, "show")[0])
+    site = Site({**settings, **options, "sequence_order": sequence_order, "sequence": shown})
+    _claim(site)
+    for name, reason in site.prepare().items():
+        logger.warning("%s is left out: %s", name, reason)
+    write_text(site.path / "app" / "main.py", _MAIN)
+    logger.info("Starting MONAI Label at http://127.0.0.1:%d", port)
+    environment = {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])),
+        "MONAI_LABEL_CORS_ORIGINS": json.dumps([f"http://127.0.0.1:{port}"]),  # by default any web page may ask
+    }
+    command = ["-m", "monailabel.main", "start_server", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--app", str(site.path / "app"), "--studies", str(site.studies)]
+    sys.stdout.flush()
+    os.execve(sys.executable, [sys.executable, *command], os.environ | environment)
+
+
+def _claim(site: Site) -> None:
+    """The folder must be new, or this command's for the same scans."""
+    record = site.path / "app" / "settings.json"
+    if record.exists():
+        earlier = json.loads(record.read_bytes())
+        if other := [key for key in ("dataset_dir", "slice_bundle") if earlier[key] != site.settings[key]]:
+            raise InputError(f"output_dir {site.path} was started with the {other[0]} {earlier[other[0]]}")
+    elif any(site.path.glob("[!.]*")):
+        raise InputError(f"output_dir {site.path} already holds other files; choose a new folder")
+    write_text(site.path / OUTPUT_MARK, "")
+    write_json(record, site.settings)

@@ -1,0 +1,35 @@
+"""What a model's bundle records of its training cases, for the methods that compare a site with the source."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from custom_components.performance import channels_last
+from custom_components.selection.inferer import FeatureInferer
+from custom_components.selection.stdr import embed, source_references
+from custom_components.tta.comparison.eata import fisher_information
+from custom_components.tta.norms import NormLayers
+
+
+@torch.no_grad()
+def summarise_source(
+    network: nn.Module, spatial_dims: int, examples: Iterable[Mapping[str, Any]]
+) -> dict[str, torch.Tensor]:
+    """Of a 3-D network, ``fisher`` for EATA; of a 2-D one, ``references`` for STDR.
+
+    Each example has an ``image`` (4, X, Y, Z) on the network's grid. No label is needed.
+    """
+    like = next(network.eval().parameters())
+    images = (channels_last(example["image"][None].to(like)) for example in examples)
+    if spatial_dims == 2:
+        return {"references": source_references(torch.cat([_embeddings(network, image) for image in images]))}
+    if not list(NormLayers(network).norms.parameters()):
+        return {}
+    return {"fisher": torch.stack([fisher_information(network, image) for image in images]).mean(dim=0).cpu()}
+
+
+def _embeddings(network: nn.Module, image: torch.Tensor) -> torch.Tensor:
+    result, with_brain = FeatureInferer()(image, network), image[0].bool().any(dim=(0, 1, 2))
+    return embed(result["logits"][0].movedim(3, 0).softmax(dim=1), result["finest"][0])[with_brain].cpu()

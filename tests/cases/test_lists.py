@@ -1,0 +1,108 @@
+import json
+
+import numpy as np
+import pytest
+
+from custom_components.cases import find_cases, read_scan
+from custom_components.cases.discovery import case_of
+from custom_components.errors import CaseRefusedError, InputError
+from tests.support import phantom, save, write_case
+
+FILES = {name: [f"scans/{name}-{part}.nii" for part in ("t1n", "t1c", "t2w", "t2f", "seg")] for name in ("Zoë 1", "b")}
+ROWS = [["case", "t1", "t1c", "t2", "flair", "label"], *([name, *files] for name, files in FILES.items())]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("lists")
+    for name in FILES:
+        write_case(root / "scans", name + "-{}.nii")
+    return root
+
+
+def listed(folder, content, name="list.csv", **options):
+    (folder / name).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
+    return find_cases(folder / name, **options)
+
+
+def lines(rows, separator=",", end="\n"):
+    return "".join(separator.join(row) + end for row in rows)
+
+
+TABLES = {
+    "plain": lines(ROWS),
+    "semicolons and a byte-order mark": "\ufeff" + lines(ROWS, ";", "\r\n"),
+    "tabs": lines(ROWS, "\t"),
+    "a title and empty rows": "sep=;\nOur cases, 2026;;\n;;;\n" + lines(ROWS, ";", "\n;;;;;\n\n"),
+    "other headings": lines([["Patient ID", "T1w path", "T1CE", "T2_file", "FLAIR", "Mask"], *ROWS[1:]], ", "),
+    "quotes and backslashes": lines([[f'"{cell}"' for cell in row] for row in ROWS]).replace("/", "\\"),
+    "another order and no names": lines([[*row[:0:-1], "note"] for row in ROWS]),
+    "a row for each file": lines([["path"], *([path] for files in FILES.values() for path in files)]),
+    "a repeated row": lines([*ROWS, ROWS[1]]),
+}
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_a_table_gives_the_folders_cases(folder, form):
+    assert listed(folder, TABLES[form]) == find_cases(folder / "scans")
+
+
+@pytest.mark.parametrize("wrap", [lambda items: items, lambda items: {"Training": items[:1], "test": items[1:]}])
+def test_a_json_list_gives_the_folders_cases(folder, wrap):
+    items = [{"image": files[3::-1], "label": files[4], "fold": 0} for files in FILES.values()]
+    assert listed(folder, wrap(items), "list.json") == find_cases(folder / "scans")
+
+
+def test_unnamed_files_take_the_declared_order(tmp_path):
+    image, _, affine = phantom()
+    paths = [save(tmp_path / f"p/{letter}.nii", volume, affine) for letter, volume in zip("dcba", image, strict=True)]
+    save(tmp_path / "whole.nii", np.moveaxis(image, 0, 3), affine)
+    content = {"training": [{"image": list(map(str, paths)), "id": "../p"}], "test": ["./whole.nii"]}
+    assert all("sequence_order" in case.problem for case in listed(tmp_path, content, "list.json"))
+    first, second = listed(tmp_path, content | {"modality": ["T1", "T1c", "T2", "FLAIR"]}, "list.json")
+    assert (first.name, second.name) == ("_._p", "whole")
+    assert [source.path for source in first.images.values()] == paths
+    np.testing.assert_array_equal(read_scan(first).image, read_scan(second).image)
+    assert case_of(tmp_path / "whole.nii", "T1,T1c,T2,FLAIR") == second
+
+
+def test_one_name_for_two_cases_gives_two_outputs(folder):
+    assert [case.name for case in listed(folder, lines([ROWS[0], *(["x", *row[1:]] for row in ROWS[1:])]))] == [
+        "x",
+        "x_2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (["a", *FILES["b"][:3], "scans/lost.nii"], r"lost\.nii cannot be read"),
+        (["a", *FILES["b"][:3], ""], "no FLAIR"),
+        (["a", *FILES["b"][:3], FILES["b"][0]], "same image"),
+        (["a"], "names no scan"),
+    ],
+)
+def test_a_faulty_row_refuses_its_case_alone(folder, row, message):
+    faulty, sound = listed(folder, lines([ROWS[0], row, ROWS[2]]))
+    with pytest.raises(CaseRefusedError, match=message):
+        read_scan(faulty)
+    assert read_scan(sound).image.any()
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (lines(ROWS[1:]), "list.csv", "no row that names the columns T1, T1c"),
+        (lines([[*ROWS[0], "T1ce"]]), "list.csv", "two columns could each be T1c"),
+        ("{", "list.json", "cannot be read as JSON"),
+        ({"cases": []}, "list.json", "lists no case"),
+        ([{"image": 3}], "list.json", "item 1: expected paths"),
+    ],
+)
+def test_an_unclear_list_is_an_error(folder, content, name, message):
+    with pytest.raises(InputError, match=message):
+        listed(folder, content, name)
+
+
+def test_any_file_leads_to_its_case(folder):
+    assert case_of(folder / FILES["b"][2]).images == find_cases(folder / "scans")[1].images

@@ -1,0 +1,92 @@
+"""The bundles in MONAI Label's own ``monaibundle`` app."""
+
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+from custom_components.bundling.pack import pack
+from tests.label.server import stock_app
+from tests.support import chosen, masks, phantom, run, save, table, voxels, write_case
+
+ORDER = "FLAIR,T2,T1c,T1"
+#: The runner's name for each case, and the datastore's id of one of its files.
+IMAGES = {"a_ras": "a_ras-t1c", "b_lps": "b_lps-t2f", "c_4d": "c_4d", "d_4d_lps": "d_4d_lps"}
+LABELS = {"non-enhancing core": 1, "oedema": 2, "enhancing tumour": 3}
+
+
+def to_lps(image):
+    return image.as_reoriented([[0, -1], [1, -1], [2, 1]])
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("stock")
+    write_case(root / "scans", "a_ras-{}.nii.gz", scheme=None, seed=1)
+    write_case(root / "scans", "b_lps-{}.nii.gz", scheme=None, seed=2, edit=to_lps)
+    for name, seed, edit in (("c_4d", 3, None), ("d_4d_lps", 4, to_lps)):
+        image, _, affine = phantom(seed)
+        save(root / f"scans/{name}.nii.gz", np.moveaxis(image[::-1], 0, 3), affine, edit)
+    shutil.copytree(root / "scans", root / "studies")
+    run("vista_tta", dataset_dir=root / "scans", sequence_order=ORDER, output_dir=root / "vista_tta")
+    pack(root / "apps/monaibundle/model")
+    pack(root / "apps/monaibundle/model", root / "vista_tta/bundle", "adapted")
+    return root
+
+
+@pytest.fixture(scope="module")
+def client(root):
+    with stock_app(root, "studies", "source_unet", "vista_tta", "sfada_net", "rugs_selection", "adapted") as client:
+        yield client
+
+
+def assert_same_mask(found, path):
+    assert set(np.unique(voxels(path))) == {0, 1, 2, 3}
+    np.testing.assert_array_equal(found.dataobj, voxels(path))
+    np.testing.assert_allclose(found.affine, nib.load(path).affine, atol=1e-4)
+
+
+def test_the_client_is_told_the_labels_and_the_methods(client):
+    models = client.get("/info/")["models"]
+    assert all(model["labels"] == LABELS for model in models.values())
+    assert models["vista_tta"]["config"]["method"][:3] == ["vista", "vista_paper", "none"]
+    assert models["vista_tta"]["config"]["model_filename"] == ["model.pt"]
+
+
+@pytest.mark.parametrize("bundle", ["source_unet", "sfada_net", "vista_tta"])
+def test_a_bundle_returns_the_runners_masks(client, root, bundle):
+    """For ``vista_tta`` the runner's are those of one stream, which second clicks must leave as it is."""
+    run(bundle, dataset_dir=root / "scans", sequence_order=ORDER, output_dir=root / bundle)
+    estimates = {row["case"]: float(row["reliability"]) for row in table(root / bundle / "cases.csv")}
+    for case in ("a_ras", "a_ras", "b_lps", "a_ras", "c_4d", "d_4d_lps", "b_lps"):
+        found, result = client.infer(bundle, IMAGES[case], sequence_order=ORDER)
+        assert_same_mask(found, root / bundle / f"masks/{case}.nii.gz")
+        assert result["reliability"] == pytest.approx(estimates[case], abs=1e-4)
+        assert result["label_names"] == LABELS
+
+
+def test_the_client_chooses_the_method(client, root):
+    run("vista_tta", dataset_dir=root / "scans", sequence_order=ORDER, output_dir=root / "norm", method="norm")
+    assert_same_mask(client.infer("vista_tta", "b_lps-t1n", method="norm")[0], root / "norm/masks/b_lps.nii.gz")
+    assert (masks(root / "norm")["b_lps.nii.gz"] != masks(root / "vista_tta")["b_lps.nii.gz"]).any()
+
+
+def test_an_adapted_bundle_goes_on_with_its_stream(client, root):
+    one = {"dataset_dir": root / "scans", "cohort#only": ["a_ras"], "output_dir": root / "tomorrow"}
+    run(root / "vista_tta/bundle", **one)
+    assert_same_mask(client.infer("adapted", "a_ras-t1c")[0], root / "tomorrow/masks/a_ras.nii.gz")
+
+
+def test_selection_returns_a_cases_slices_and_their_draft(client, root):
+    run(
+        "rugs_selection", dataset_dir=root / "scans", budget=4, output_dir=root / "chosen", **{"cohort#only": ["b_lps"]}
+    )
+    draft, result = client.infer("rugs_selection", "b_lps-t1c", budget=4)
+    assert (result["axis"], result["slices"]) == (2, [index for _, index in chosen(root / "chosen")])
+    np.testing.assert_array_equal(draft.dataobj, voxels(root / "chosen/drafts/b_lps.nii.gz"))
+
+
+def test_an_undeclared_order_gives_no_mask(client):
+    with pytest.raises(AssertionError, match="set sequence_order"):
+        client.infer("source_unet", "c_4d")
