@@ -73,14 +73,22 @@ def label(
         logger.warning("%s is left out: %s", name, reason)
     write_text(site.path / "app" / "main.py", _MAIN)
     logger.info("Starting MONAI Label at http://127.0.0.1:%d", port)
-    environment = {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])),
-        "MONAI_LABEL_CORS_ORIGINS": json.dumps([f"http://127.0.0.1:{port}"]),  # by default any web page may ask
-    }
-    command = ["-m", "monailabel.main", "start_server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--app", str(site.path / "app"), "--studies", str(site.studies)]
-    sys.stdout.flush()
-    os.execve(sys.executable, [sys.executable, *command], os.environ | environment)
+    _serve(site, port)
+
+
+def _serve(site: Site, port: int) -> None:
+    from monailabel.config import settings
+    from monailabel.main import Main
+
+    # By default any web page may read from the server. The setting cannot stay, as MONAI Label fails to pass it on.
+    settings.MONAI_LABEL_CORS_ORIGINS = [f"http://127.0.0.1:{port}"]
+    importlib.import_module("monailabel.app")
+    settings.MONAI_LABEL_CORS_ORIGINS = []
+    packages = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, packages))  # Train runs in a process of its own
+    places = ["--app", str(site.path / "app"), "--studies", str(site.studies)]
+    sys.argv[1:] = ["start_server", *places, "--host", "127.0.0.1", "--port", str(port)]
+    Main().run()
 
 
 def _claim(site: Site) -> None:

@@ -9,6 +9,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from custom_components.tta.norms import before_each, set_statistics, statistics_of
 
+#: About how far one source case's batch statistics lie from another's, so that a smaller shift shows nothing.
+CASE_SPREAD = 0.15
+
 
 class SiteMemory:
     """The mean batch-norm statistics and signatures of the cases since the last change of site.
@@ -39,13 +42,17 @@ class SiteMemory:
     ) -> AbstractContextManager[None]:
         """Within this, a forward pass joins the site's statistics, and sets each layer's between the two.
 
-        After n cases they are source + weight·n/(n + 1)·(site − source): more cases are more evidence.
+        They are source + weight·evidence·(site − source). The evidence is 1 − (1 + 1/n)·(0.15/d)², or 0, after n cases
+        whose statistics lie d from the source's: the root mean square of Δmean/σ and of Δln σ over the channels.
         """
 
         def anchor(index: int, case: torch.Tensor) -> None:
             site = self.statistics.get(index, case).to(case).lerp(case, 1 / min(self.count, self.window))
-            self.statistics[index], share = site, weight * self.count / (self.count + 1)
-            set_statistics(layers[index], statistics_of(sources[index]).lerp(site, share))
+            self.statistics[index], source = site, statistics_of(sources[index])
+            deviations = (torch.stack([site[1], source[1]]) + 1e-5).sqrt()
+            gaps = torch.cat([(site[0] - source[0]) / deviations[1], (deviations[0] / deviations[1]).log()])
+            evidence = 1 - (1 + 1 / min(self.count, self.window)) * CASE_SPREAD**2 / gaps.square().mean()
+            set_statistics(layers[index], source.lerp(site, weight * evidence.clamp(min=0)))
 
         return before_each(layers, anchor)
 

@@ -52,7 +52,7 @@ class Vista(VistaPaper):
         ema_decay: Fraction = 0.9,
         input_correction: bool = True,
         self_training: bool = True,
-        statistics_weight: Fraction = 0.2,
+        statistics_weight: Fraction = 0.3,
         mirrors: Annotated[int, Range(0, len(_MIRRORS))] = 3,
         guard_margin: Weight = 0.05,
         recall: Fraction = 0.05,

@@ -88,5 +88,7 @@ def test_selection_returns_a_cases_slices_and_their_draft(client, root):
 
 
 def test_an_undeclared_order_gives_no_mask(client):
-    with pytest.raises(AssertionError, match="set sequence_order"):
+    with pytest.raises(AssertionError, match="Internal Server Error"):
         client.infer("source_unet", "c_4d")
+    client.get("/info/")  # by now the error is in the log
+    assert "set sequence_order" in (client.folder / "server.log").read_text()

@@ -57,14 +57,16 @@ def test_a_scan_without_tumour_stays_empty_and_teaches_nothing(shipped):
     torch.testing.assert_close(adapter.adapted_weights(), learnt, rtol=0, atol=0)
 
 
-def test_statistics_lie_between_the_sources_and_the_sites():
+@pytest.mark.parametrize(("means", "evidence"), [((0.1, 0.2), 0), ((0.1, 0.5), 1 - 1.5 * 0.15**2 / (0.3**2 / 2))])
+def test_statistics_move_towards_the_sites_by_the_evidence_for_a_shift(means, evidence):
     source = torch.nn.BatchNorm3d(1).eval()
     layer, site = copy.deepcopy(source), SiteMemory()
-    for value in (3.0, 9.0):
+    for mean in means:
         site.add(torch.zeros(1))
         with site.anchoring([layer], [source], weight=0.5):
-            layer(torch.full((1, 1, 2, 2, 2), value))
-    assert (layer.running_mean.item(), layer.running_var.item()) == pytest.approx((6 / 3, 2 / 3))
+            layer(mean + torch.tensor([-1.0, 1.0]).view(1, 1, 2, 1, 1))
+    expected = (0.5 * evidence * sum(means) / 2, 1)
+    assert (layer.running_mean.item(), layer.running_var.item()) == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_change_of_site_starts_afresh(shipped):
