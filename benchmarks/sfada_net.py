@@ -8,27 +8,14 @@ slices, and ours takes what the bundles feed it: the slices that hold brain, on 
 """
 
 import argparse
-import time
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from benchmarks.timing import seconds
 from custom_components.networks import SFADANet
 from custom_components.performance import keep_freed_memory
 from tests.reference.sfada_net import PlainSFADANet
-
-
-def seconds(work: Callable[[], None], repeats: int, device: torch.device) -> float:
-    """The shortest of several runs."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def time_inference(network: nn.Module, slices: Tensor, batch: int, repeats: int) -> float:
@@ -38,7 +25,7 @@ def time_inference(network: nn.Module, slices: Tensor, batch: int, repeats: int)
             network(part)
 
     network.eval()
-    return seconds(segment, repeats, slices.device)
+    return seconds(segment, repeats)
 
 
 def time_training(network: nn.Module, slices: Tensor, repeats: int) -> float:
@@ -49,7 +36,7 @@ def time_training(network: nn.Module, slices: Tensor, repeats: int) -> float:
         nn.functional.cross_entropy(network(slices), labels).backward()
 
     network.train()
-    return seconds(step, repeats, slices.device)
+    return seconds(step, repeats)
 
 
 def measure(network: nn.Module, whole: Tensor, fed: Tensor, batch: int, repeats: int) -> dict[str, float]:

@@ -6,12 +6,8 @@ settings. The weights are random, which does not change the work.
     python -m benchmarks.vista --methods vista_paper,vista,none --cases 2
 """
 
-import csv
 import multiprocessing
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -20,12 +16,13 @@ import fire
 import torch
 from monai.bundle import ConfigParser
 
+from benchmarks.timing import BUNDLES, runner
 from custom_components.bundling import Model, load_model
 from custom_components.bundling.export import write_bundle
 from custom_components.bundling.model import DECLARATION
 from custom_components.cases import write_phantoms
+from custom_components.files import read_table
 
-BUNDLES = Path(__file__).parents[1] / "bundles"
 PAPER = ConfigParser.load_config_files([BUNDLES / f"source_unet/configs/{name}.yaml" for name in ("train", "paper")])
 
 
@@ -48,15 +45,9 @@ def forward_seconds(device: str) -> float:
 
 def run_case_seconds(folder: Path, method: str, device: str) -> tuple[list[float], float]:
     """Each case's seconds, and the process's peak memory in GB."""
-    settings = {"config_file": BUNDLES / "vista_tta/configs/inference.yaml", "method": method, "device": device}
-    settings |= {"source_bundle": folder / "bundle", "dataset_dir": folder / "data", "output_dir": folder / method}
-    command = [sys.executable, "-m", "monai.bundle", "run", *(f"--{key}={value}" for key, value in settings.items())]
-    with (folder / "log").open("w") as log:
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log).pid, 0)
-    if status:
-        raise SystemExit((folder / "log").read_text())
-    with (folder / method / "cases.csv").open() as file:
-        return [float(row["seconds"]) for row in csv.DictReader(file)], usage.ru_maxrss * 1024 / 1e9
+    places = {"source_bundle": folder / "bundle", "dataset_dir": folder / "data", "output_dir": folder / method}
+    whole = runner(BUNDLES / "vista_tta/configs/inference.yaml", method=method, device=device, **places)
+    return [float(row["seconds"]) for _, row in read_table(folder / method / "cases.csv", ["case"])], whole.peak_gb
 
 
 def main(

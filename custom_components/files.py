@@ -101,9 +101,12 @@ def read_table(
         for separator in ",;\t":
             reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
             rows = ([cell.strip() for cell in row] for row in reader)
-            renamed = ([*map(rename, row)] for row in rows)
-            if header := next((row for row in renamed if any({*names} <= {*row} for names in headers)), None):
-                if twice := [name for name in header if name and header.count(name) > 1]:
+            for cells in rows:
+                header = [*map(rename, cells)]
+                if not any({*names} <= {*header} for names in headers):
+                    continue
+                meant = {name for name, cell in zip(header, cells, strict=True) if name != cell.lower()}.union(*headers)
+                if twice := [name for name in header if name in meant and header.count(name) > 1]:
                     raise InputError(f"{path}, line {reader.line_num}: two columns could each be {twice[0]}")
                 filled = (row for row in rows if any(row) and [*map(rename, row)] != header)
                 padded = ([*map(_text, row), *[""] * len(header)] for row in filled)

@@ -1,15 +1,18 @@
-"""Process-wide and layout choices that make large convolutions fast."""
+"""Choices of memory, layout and threads that make large convolutions fast and keep them fed."""
 
 import ctypes
 import itertools
 import platform
-from typing import TypeVar
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_Item = TypeVar("_Item")
 _Layered = TypeVar("_Layered", torch.Tensor, nn.Module)
 
 
@@ -31,6 +34,16 @@ def release_freed_memory() -> None:
     """
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+
+
+def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+    """Yield ``items``, of which a thread makes the next while the caller works on the last."""
+    end: Any = object()
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(next, items, end)
+        while (item := pending.result()) is not end:
+            pending = pool.submit(next, items, end)
+            yield item
 
 
 def channels_last(item: _Layered) -> _Layered:

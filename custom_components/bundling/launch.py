@@ -11,7 +11,7 @@ from monai.utils import set_determinism
 
 from custom_components import distributed
 from custom_components.arguments import Natural, checked
-from custom_components.bundling.workflow import find_caller
+from custom_components.bundling.workflow import find_caller, new_parser
 from custom_components.errors import InputError, find_cause, is_out_of_memory
 from custom_components.performance import keep_freed_memory
 
@@ -53,7 +53,7 @@ def launch(engine: str) -> None:
 
 def prepare(config: dict[str, Any]) -> ConfigParser:
     """Check a config's keys, and set the process up for running it."""
-    parser = ConfigParser(read_literals(config))
+    parser = new_parser(read_literals(config))
     check_keys(parser.get())
     _seed(parser.get_parsed_content("seed"))
     keep_freed_memory()

@@ -14,7 +14,7 @@ from custom_components.arguments import Location, checked
 from custom_components.bundling.foreign import ForeignModel
 from custom_components.bundling.model import DECLARATION, WEIGHTS, Model, inference_config, read_metadata
 from custom_components.bundling.weights import load_weights
-from custom_components.bundling.workflow import find_caller, literal_component
+from custom_components.bundling.workflow import find_caller, literal_component, new_parser
 from custom_components.errors import InputError
 from custom_components.regions import REGIONS, SEQUENCES
 
@@ -56,7 +56,7 @@ def load_model(
         path, config = inference_config(root)
         if "network_def" not in config:
             raise InputError(f"{path} has no network_def")
-        network_def = literal_component(ConfigParser(config), "network_def")
+        network_def = literal_component(new_parser(config), "network_def")
     network = _build(network_def)
     load_weights(network, root if root.is_file() else root / WEIGHTS)
     return Model(network.to(device).eval(), network_def, metadata, root)
@@ -123,4 +123,4 @@ def _checkpoint_metadata(path: Path, bundle_root: Location | None) -> dict[str, 
 
 
 def _build(network_def: dict[str, Any]) -> nn.Module:
-    return ConfigParser({"network": copy.deepcopy(network_def)}).get_parsed_content("network")
+    return new_parser({"network": copy.deepcopy(network_def)}).get_parsed_content("network")

@@ -3,6 +3,7 @@
 MONAI tells components nothing of their config, so these look up the call stack. Tests pin that behaviour.
 """
 
+import contextlib
 import inspect
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,6 +33,14 @@ def bundle_root() -> str:
 def current_config() -> dict[str, Any]:
     """The config that is being instantiated, as written and overridden, without the metadata."""
     return {key: value for key, value in find_caller(ConfigParser).get().items() if key != "_meta_"}
+
+
+def new_parser(config: dict[str, Any]) -> ConfigParser:
+    """A parser that shares the runner's index of MONAI's components, which each would otherwise build anew."""
+    parser = ConfigParser(config)
+    with contextlib.suppress(InputError):
+        parser.locator = find_caller(ConfigParser).locator
+    return parser
 
 
 def literal_component(parser: ConfigParser, key: str) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def parse_file_name(name: str) -> FileName | None:
 def role_of(word: str) -> str | None:
     """The sequence, or ``label``, that a single word names."""
     role = (match := _WORD.fullmatch(word)) and match.lastgroup
-    return LABEL if word.lower() == "mask" else role if role in (*SEQUENCES, LABEL) else None
+    return role if role in (*SEQUENCES, LABEL) else None
 
 
 def parse_sequence_order(order: str | Sequence[str], key: str = "sequence_order") -> tuple[str, ...]:

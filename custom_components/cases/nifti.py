@@ -1,14 +1,14 @@
 """One NIfTI file: its header, checked before memory is taken, and its voxels."""
 
-import gzip
 import math
 import zlib
 from pathlib import Path
+from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip, isal_zlib
 from nibabel.filebasedimages import ImageFileError
-from nibabel.openers import ImageOpener
 from nibabel.spatialimages import HeaderDataError
 
 from custom_components.errors import CaseRefusedError
@@ -16,7 +16,15 @@ from custom_components.files import write_bytes
 
 MAX_VOXELS = 2**28  # in one volume, so 1024³ in a case
 FIELD_OF_VIEW_MM = (10, 1000)
-_UNREADABLE = (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error, ValueError)
+_UNREADABLE: tuple[Any, ...] = (
+    ImageFileError,
+    HeaderDataError,
+    OSError,
+    EOFError,
+    zlib.error,
+    isal_zlib.error,
+    ValueError,
+)
 _GEOMETRY_FIELDS = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
@@ -63,8 +71,8 @@ def read_voxels(path: Path) -> tuple[nib.Nifti1Image, np.ndarray]:
     """The image and its scaled voxels as (X, Y, Z, volumes)."""
     image = open_nifti(path)
     try:
-        with ImageOpener(str(path)) as file:
-            files = {"image": nib.FileHolder(fileobj=file.fobj)}
+        with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            files = {"image": nib.FileHolder(fileobj=file)}
             voxels = np.asanyarray(type(image).from_file_map(files, mmap=False).dataobj)
             file.read(1)  # gzip verifies its checksum only at the end of the stream
     except _UNREADABLE as error:
@@ -78,4 +86,4 @@ def write_nifti(path: Path, voxels: np.ndarray, like: nib.Nifti1Header) -> None:
     image = kind(voxels, None, dtype=voxels.dtype)
     for field in _GEOMETRY_FIELDS:
         image.header[field] = like[field]
-    write_bytes(path, gzip.compress(image.to_bytes(), compresslevel=3, mtime=0))
+    write_bytes(path, igzip.compress(image.to_bytes(), mtime=0))

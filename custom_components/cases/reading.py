@@ -34,7 +34,7 @@ class Scan:
 
     @property
     def brain(self) -> torch.Tensor:
-        return self.image.bool().any(dim=0)
+        return torch.from_numpy((self.image.numpy() != 0).any(axis=0))
 
     def uncrop(self, levels: np.ndarray) -> np.ndarray:
         """A map of the brain's box, placed in the whole grid (standard axes)."""

@@ -17,7 +17,7 @@ def skull_share(volume: np.ndarray, spacing: Sequence[float], has_bright_fat: bo
     if np.count_nonzero(sample) < 100:
         return 0.0
     lowest, typical = np.percentile(sample[sample != 0], (1, 50))
-    floor, hits = min(lowest, 0), []
+    floor, hits = min(lowest, 0), list[bool]()
     for axis, direction in ((0, 1), (0, -1), (1, 1), (1, -1), (2, -1)):
         lines = np.moveaxis(volume, axis, 2)[..., ::direction]
         rows, columns = (np.linspace(0.3 * n, 0.7 * n, _RAYS_ACROSS).astype(int) for n in lines.shape[:2])
@@ -28,5 +28,5 @@ def skull_share(volume: np.ndarray, spacing: Sequence[float], has_bright_fat: bo
         relative = np.where(values != 0, (values - floor) / max(typical - floor, 1e-30), 0)
         bone = (relative < 0.4) & (np.maximum.accumulate(relative, axis=1) > 0.7)
         fat = relative[:, : max(relative.shape[1] // 2, 1)] > (1.6 if has_bright_fat else np.inf)
-        hits += (bone.any(axis=1) | fat.any(axis=1)).tolist()
+        hits.extend(np.atleast_1d(bone.any(axis=1) | fat.any(axis=1)))
     return float(np.mean(hits)) if hits else 0.0

@@ -40,7 +40,7 @@ class Stream(Inferer):
 
     def __init__(self, model: Model, method: str, chosen: Any = None, **settings: Any) -> None:
         self.model, self.method = model, chosen if isinstance(chosen, str) else method
-        facts = {"voxel_mm": model.voxel_mm, "summaries": model.summaries}
+        facts: dict[str, Any] = {"voxel_mm": model.voxel_mm, "summaries": model.summaries}
         self.adapter = create_adapter(self.method, **facts | settings)
         self.key = repr((self.method, sorted(settings.items())))
 

@@ -1,14 +1,16 @@
-"""From a list of examples to the tensors of one step: the engines' ``prepare_batch``."""
+"""From a list of examples to the tensors of one step."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import pad
+from torch.utils.data import DataLoader
 
 from custom_components.arguments import Count, Fraction, checked
-from custom_components.performance import channels_last
+from custom_components.performance import channels_last, one_ahead
 from custom_components.transforms import Grid
 from custom_components.transforms.augmentation import mirror, transplant, vary_acquisition, vary_tumour_contrast, warp
 from custom_components.transforms.resampling import z_score
@@ -17,7 +19,7 @@ Pair = tuple[torch.Tensor, torch.Tensor]
 
 
 class AugmentedBatch:
-    """Augments whole volumes on the training device. Its random draws follow torch's global seed.
+    """Augments whole volumes on the training device.
 
     Args:
         grid: volumes are cropped or padded to its size.
@@ -42,8 +44,7 @@ class AugmentedBatch:
         self.size, self.slices_per_case = grid.size, slices_per_case
         self.sequence_dropout, self.transplant, self.degrees, self.zoom = sequence_dropout, transplant, degrees, zoom
 
-    def __call__(self, examples: Sequence[Mapping[str, Any]], device: torch.device, non_blocking: bool = False) -> Pair:
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
+    def __call__(self, examples: Sequence[Mapping[str, Any]], device: torch.device, rng: np.random.Generator) -> Pair:
         pairs = [(example["image"].to(device), example["label"].to(device)) for example in examples]
         samples = [
             self._sample(pair, pairs[index - 1], example["spacing"], rng)
@@ -67,9 +68,38 @@ class AugmentedBatch:
             image[dropped] = 0
         if not self.slices_per_case:
             return image[None], levels[None]
-        odds = image.bool().any(dim=(0, 1, 2)) + 2.0 * levels.bool().any(dim=(0, 1, 2)) + 1e-6
-        chosen = torch.multinomial(odds, min(self.slices_per_case, len(odds)))
+        odds = (image.bool().any(dim=(0, 1, 2)) + 2.0 * levels.bool().any(dim=(0, 1, 2))).double().cpu().numpy() + 1e-6
+        chosen = rng.choice(len(odds), min(self.slices_per_case, len(odds)), replace=False, p=odds / odds.sum())
         return image.movedim(3, 0)[chosen], levels.movedim(3, 0)[chosen]
+
+
+class BatchesAhead:
+    """Iterates over ``prepare`` of a loader's batches, which a thread makes one step ahead, also across epochs.
+
+    A batch's random draws follow from the loader's seed, the process, the epoch and its place in it.
+
+    Attributes:
+        epoch: the one to start with, from 1.
+    """
+
+    def __init__(self, loader: DataLoader, prepare: Callable[..., Pair], device: torch.device) -> None:
+        self.loader, self.prepare, self.device, self.epoch = loader, prepare, device, 1
+        self._batches: Iterator[Pair] | None = None
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Pair]:
+        self._batches = self._batches or one_ahead(self._endless())
+        return itertools.islice(self._batches, len(self))
+
+    def _endless(self) -> Iterator[Pair]:
+        sampler: Any = self.loader.sampler
+        for epoch in itertools.count(self.epoch):
+            sampler.set_epoch(epoch)
+            for index, examples in enumerate(self.loader):
+                rng = np.random.default_rng([sampler.seed, sampler.rank, epoch, index])
+                yield self.prepare(examples, self.device, rng)
 
 
 def fit(volumes: torch.Tensor, size: Sequence[int]) -> torch.Tensor:

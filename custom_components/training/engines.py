@@ -16,7 +16,7 @@ from custom_components.arguments import Count, checked
 from custom_components.metrics import dice
 from custom_components.performance import channels_last, has_bfloat16
 from custom_components.regions import activate, to_levels, to_regions
-from custom_components.training.batches import plain_batch
+from custom_components.training.batches import BatchesAhead, plain_batch
 
 
 class SourceTrainer(SupervisedTrainer):
@@ -44,14 +44,15 @@ class SourceTrainer(SupervisedTrainer):
     ) -> None:
         channels_last(distributed.replica(network))
         self.bfloat16 = amp and has_bfloat16(device) and (amp_on_cpu or device.type != "cpu")
+        batches: Any = BatchesAhead(train_data_loader, prepare_batch, device)
         super().__init__(
             device,
             max_epochs,
-            train_data_loader,
+            batches,
             network,
             optimizer,
             loss_function,
-            prepare_batch=prepare_batch,
+            prepare_batch=lambda batch, *_, **__: batch,
             inferer=inferer,
             train_handlers=train_handlers,
             amp=amp and device.type == "cuda" and not self.bfloat16,
@@ -59,6 +60,7 @@ class SourceTrainer(SupervisedTrainer):
             optim_set_to_none=True,
         )
         self.inferer = _InBfloat16(inferer) if self.bfloat16 else inferer
+        self.add_event_handler(Events.EPOCH_STARTED, lambda: setattr(batches, "epoch", self.state.epoch))
 
 
 class _InBfloat16(Inferer):

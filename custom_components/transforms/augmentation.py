@@ -1,15 +1,12 @@
 """Training augmentation, in torch, so that it runs on the training device."""
 
-import math
-
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
-from torch.nn.functional import grid_sample
 
 from custom_components.regions import SEQUENCES, to_levels, to_regions
 from custom_components.transforms import shifts
-from custom_components.transforms.resampling import resample, within_brain
+from custom_components.transforms.resampling import resample
 from custom_components.transforms.shifts import Spacing
 
 
@@ -30,13 +27,16 @@ def warp(
     scales = zoom ** rng.uniform(-1, 1) * rng.uniform(0.92, 1.08, 3)
     grid = shifts.sampling_grid(image, spacing, rotation * scales, rng.uniform(-8, 8, 3))
     grid = grid + shifts.smooth_field(image, 7, rng, count=3).movedim(0, -1) * rng.uniform(0, 0.05)
+    points, brains = grid.reshape(-1, 3), image.bool().to(image.dtype)
+    # Only a third of the grid is brain, and interpolation is most of a training step's augmentation.
+    inside = shifts.sample_at(brains.amax(dim=0, keepdim=True), points, "nearest")[0].nonzero()[:, 0]
+    maps = torch.cat([image, brains, to_regions(levels[None])[0].to(image.dtype)])
+    values, coverage, regions = shifts.sample_at(maps, points[inside]).split(len(image))
 
-    def sample(volumes: torch.Tensor) -> torch.Tensor:
-        slabs = math.gcd(grid.shape[1], torch.get_num_threads())  # a CPU spreads only the batch over its threads
-        batch = volumes.expand(slabs, *volumes.shape), grid.view(slabs, -1, *grid.shape[2:])
-        return grid_sample(*batch, align_corners=False).transpose(0, 1).flatten(1, 2)
+    def placed(sampled: torch.Tensor) -> torch.Tensor:
+        return sampled.new_zeros(len(sampled), len(points)).index_copy_(1, inside, sampled).view(-1, *image.shape[1:])
 
-    return within_brain(image, sample), to_levels(sample(to_regions(levels[None])[0].float())[None])[0]
+    return placed(torch.where(coverage > 0.499, values / coverage, 0)), placed(to_levels(regions[None])[0])
 
 
 def mirror(image: torch.Tensor, levels: torch.Tensor, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:

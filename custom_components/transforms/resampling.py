@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import torch
+from torch.nn.functional import embedding_bag
 
 
 def axis_weights(size: int, new_size: int, step: float, start: float = 0.0) -> torch.Tensor:
@@ -22,8 +23,21 @@ def axis_weights(size: int, new_size: int, step: float, start: float = 0.0) -> t
 def resample(volumes: torch.Tensor, weights: Sequence[torch.Tensor]) -> torch.Tensor:
     """Apply one matrix to each of the last three axes of ``volumes``."""
     along_x, along_y, along_z = (matrix.to(volumes, non_blocking=True) for matrix in weights)
-    volumes = (along_x @ volumes.flatten(-2)).unflatten(-1, volumes.shape[-2:])
-    return along_y @ volumes @ along_z.T
+    if enlarging := len(along_z) > volumes.shape[-1]:  # The dense product takes the smaller volume.
+        volumes = _mix_rows(along_y, volumes @ along_z.T)
+    volumes = _mix_rows(along_x, volumes.flatten(-2)).unflatten(-1, volumes.shape[-2:])
+    return volumes if enlarging else _mix_rows(along_y, volumes) @ along_z.T
+
+
+def _mix_rows(matrix: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+    """``matrix @ rows``. On a CPU it is ten times as fast to sum just the few rows that have a weight."""
+    if not rows.is_cpu or not rows.numel() or (taps := max(int(matrix.count_nonzero(dim=1).max()), 1)) > 12:
+        return matrix @ rows
+    used, batch = matrix.abs().topk(taps).indices.sort().values, rows.shape[:-2].numel()
+    bags = (used + rows.shape[-2] * torch.arange(batch)[:, None, None]).flatten(0, 1)
+    weights = matrix.gather(1, used).repeat(batch, 1)
+    mixed = embedding_bag(bags, rows.reshape(-1, rows.shape[-1]).contiguous(), mode="sum", per_sample_weights=weights)
+    return mixed.view(*rows.shape[:-2], len(matrix), -1)
 
 
 def within_brain(volumes: torch.Tensor, interpolate: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:

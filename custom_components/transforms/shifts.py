@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
-from torch.nn.functional import grid_sample, interpolate
+from torch.nn.functional import grid_sample
 
 from custom_components.errors import check_choice
 from custom_components.regions import SEQUENCES
-from custom_components.transforms.resampling import axis_weights, within_brain
+from custom_components.transforms.resampling import axis_weights, resample, within_brain
 
 Spacing = Sequence[float]
 
@@ -64,8 +64,9 @@ def misregistration(volume: torch.Tensor, mm: float, spacing: Spacing, rng: np.r
     shift, turn = (direction / np.linalg.norm(direction) for direction in rng.standard_normal((2, 3)))
     rotation = Rotation.from_rotvec(turn * mm / 2, degrees=True).as_matrix()
     grid = sampling_grid(volume, spacing, rotation, shift * mm)
-    moved = within_brain(volume, lambda part: grid_sample(part[None, None], grid, align_corners=False)[0, 0])
-    return torch.where(moved != 0, moved, volume)
+    brain = volume != 0
+    moved = within_brain(volume[None], lambda part: sample_at(part, grid[0][brain]))[0]
+    return volume.masked_scatter(brain, torch.where(moved != 0, moved, volume[brain]))
 
 
 def ghosting(volume: torch.Tensor, share: float, spacing: Spacing, rng: np.random.Generator) -> torch.Tensor:
@@ -140,8 +141,10 @@ class SiteShift:
 
 def smooth_field(like: torch.Tensor, knots: int, rng: np.random.Generator, count: int = 1) -> torch.Tensor:
     """``count`` fields with the spatial shape of ``like``, interpolated between knots³ standard normal values."""
-    coarse = torch.from_numpy(rng.standard_normal((1, count, knots, knots, knots), dtype=np.float32))
-    return interpolate(coarse.to(like, non_blocking=True), like.shape[-3:], mode="trilinear", align_corners=True)[0]
+    coarse = torch.from_numpy(rng.standard_normal((count, knots, knots, knots), dtype=np.float32))
+    steps = [min((knots - 1) / max(size - 1, 1), 1) for size in like.shape[-3:]]
+    weights = [axis_weights(knots, n, step, (1 - step) / 2) for n, step in zip(like.shape[-3:], steps, strict=True)]
+    return resample(coarse.to(like, non_blocking=True), weights)
 
 
 def sampling_grid(like: torch.Tensor, spacing: Spacing, matrix: np.ndarray, offset: np.ndarray) -> torch.Tensor:
@@ -152,6 +155,11 @@ def sampling_grid(like: torch.Tensor, spacing: Spacing, matrix: np.ndarray, offs
     *columns, origin = torch.from_numpy(affine.copy()).float().to(like.device, non_blocking=True)
     x, y, z = (torch.linspace(1 / n - 1, 1 - 1 / n, n, device=like.device)[:, None] for n in shape)
     return (((x * columns[0] + origin)[:, None] + y * columns[1])[:, :, None] + z * columns[2])[None]
+
+
+def sample_at(volumes: torch.Tensor, points: torch.Tensor, mode: str = "bilinear") -> torch.Tensor:
+    """The values (C, P) of ``volumes`` (C, X, Y, Z) at ``points`` (P, 3) of a ``sampling_grid``."""
+    return grid_sample(volumes[None], points[None, None, None], mode, align_corners=False)[0, :, 0, 0]
 
 
 def _moments(volume: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -7,12 +7,14 @@ import resource
 import signal
 import socket
 import sys
+from pathlib import Path
 
 import nibabel as nib
+import numpy as np
 import pytest
 import torch
 
-from tests.support import TINY_UNET, assert_same_results, run, table
+from tests.support import TINY_UNET, assert_same_results, run, table, write_case
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
@@ -39,6 +41,9 @@ def child(folder, arguments, settings, stop, write):
             if stop == "disk":
                 resource.setrlimit(resource.RLIMIT_FSIZE, (300, resource.RLIM_INFINITY))
                 sys.stderr = sys.__stderr__
+            elif stop == "memory":
+                used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+                resource.setrlimit(resource.RLIMIT_AS, (used + 400 * 2**20, resource.RLIM_INFINITY))
             elif stop == "network":
                 socket.socket()
             else:
@@ -84,7 +89,7 @@ def jobs(trained, slice_model, phantoms):
 @pytest.mark.parametrize(
     ("job", "writes"),
     [
-        ("vista", [0, 3, 6, 6, 2, 5, 11, 15]),
+        ("vista", [0, 3, 6, 1, 6, 8, 13]),
         ("select", [2, 4, 5, 4, 8]),
         ("train", [2, 2, 4, 12]),
         ("adapt", [3, 2, 8]),
@@ -120,6 +125,19 @@ def test_a_second_process_is_kept_out_until_the_first_is_dead(jobs, tmp_path):
         first.join()
     run(*arguments, **settings)
     assert len(table(tmp_path / "out/cases.csv")) == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("side", "message"), [(1025, "over the limit"), (640, "error: out of memory")])
+def test_a_huge_scan_under_a_memory_cap(jobs, tmp_path, side, message):
+    """Beyond the limit its header is enough to refuse it. Within the limit, the run says that memory is short."""
+    for path in write_case(tmp_path / "data", "huge-{}.nii", scheme=None).iterdir():
+        header = nib.Nifti1Image(np.zeros((1, 1, 1), np.float32), np.diag([0.25, 0.25, 0.25, 1])).header
+        header.set_data_shape((side,) * 3)
+        path.write_bytes(header.binaryblock + bytes(4))
+    settings = jobs["vista"][1] | {"dataset_dir": "data", "output_dir": "out"}
+    assert process(tmp_path, ["vista_tta"], settings, "memory", 0) == 1
+    assert message in (tmp_path / "stderr.txt").read_text()
 
 
 def test_the_tests_would_notice_a_use_of_the_network(jobs, tmp_path):

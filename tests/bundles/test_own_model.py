@@ -11,6 +11,7 @@ from monai.bundle import ConfigParser
 from monai.networks.nets import SegResNet
 
 from custom_components.bundling import load_model
+from custom_components.bundling.pack import pack
 from custom_components.bundling.sources import PAPER_GRID, PAPER_NETWORK
 from custom_components.cases import make_phantom
 from custom_components.networks import WrappedNetwork
@@ -130,6 +131,19 @@ def test_what_is_unsaid_is_asked_for(zoo, changes, message):
     describe(zoo, **changes)
     with pytest.raises(SystemExit, match=message):
         run("vista_tta", **SETTINGS)
+
+
+def test_its_local_paths_are_not_passed_on(zoo, tmp_path):
+    describe(zoo, dataset_dir="/ward/scans", cases=[{"image": "patient-7.nii.gz"}])
+    run("vista_tta", **SETTINGS, method="none")
+    pack("shared", "out/bundle", "theirs")
+    for bundle in ("out/bundle", "shared/theirs"):
+        config = json.loads((tmp_path / bundle / "configs/inference.json").read_text())
+        assert (config["dataset_dir"], config["cases"], config["network_def"]["init_filters"]) == (
+            ".",
+            [{"image": "."}],
+            8,
+        )
 
 
 def test_classes_become_regions():

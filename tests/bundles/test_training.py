@@ -6,7 +6,7 @@ import torch
 from monai.bundle import ConfigParser
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from custom_components.training import AugmentedBatch
+from custom_components.training import SourceTrainer
 from tests.support import TINY_UNET, config_files, interrupt_after, masks, needs_cuda, run, table, weights
 
 
@@ -38,10 +38,10 @@ def test_a_trained_bundle_holds_no_path_or_case_name(trained, phantoms):
 def test_an_interrupted_training_ends_like_an_unbroken_one(phantoms, tmp_path, monkeypatch):
     settings = {"dataset_dir": phantoms, "max_epochs": 4, "batch_size": 1, "val_interval": 1, **TINY_UNET}
     run("source_unet", "train", output_dir="whole", **settings)
-    interrupt_after(monkeypatch, AugmentedBatch, "__call__", 5)
+    interrupt_after(monkeypatch, SourceTrainer, "_iteration", 5)
     with pytest.raises(SystemExit, match="interrupted"):
         run("source_unet", "train", output_dir="broken", **settings)
-    interrupt_after(monkeypatch, AugmentedBatch, "__call__", 4)  # only two epochs are left
+    interrupt_after(monkeypatch, SourceTrainer, "_iteration", 4)  # only two epochs are left
     run("source_unet", "train", output_dir="broken", **settings)
     torch.testing.assert_close(weights(tmp_path / "broken/bundle"), weights(tmp_path / "whole/bundle"), rtol=0, atol=0)
     assert table(tmp_path / "broken/curves.csv") == table(tmp_path / "whole/curves.csv")

@@ -34,7 +34,7 @@ TABLES = {
     "semicolons and a byte-order mark": "\ufeff" + lines(ROWS, ";", "\r\n"),
     "tabs": lines(ROWS, "\t"),
     "a title and empty rows": "sep=;\nOur cases, 2026;;\n;;;\n" + lines(ROWS, ";", "\n;;;;;\n\n"),
-    "other headings": lines([["Patient ID", "T1w path", "T1CE", "T2_file", "FLAIR", "Mask"], *ROWS[1:]], ", "),
+    "other headings": lines([["Patient ID", "T1w path", "T1CE", "T2_file", "FLAIR", "Segmentation"], *ROWS[1:]], ", "),
     "quotes and backslashes": lines([[f'"{cell}"' for cell in row] for row in ROWS]).replace("/", "\\"),
     "another order and no names": lines([[*row[:0:-1], "note"] for row in ROWS]),
     "a row for each file": lines([["path"], *([path] for files in FILES.values() for path in files)]),

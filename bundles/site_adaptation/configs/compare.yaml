@@ -28,7 +28,7 @@ presets:
     rugs: {}
   budget:
     source_only: {}
-    rugs: {sweep: {budget: [0.01, 0.025, 0.05, 0.1]}}
+    rugs: {sweep: {budget: [0.01, 0.05, 0.1]}}
   pool_size:
     source_only: {}
     rugs: {sweep: {selection#selector#candidate_factor: [1, 3, 5, 7, 9]}}

@@ -17,7 +17,7 @@ from custom_components.transforms import SiteShift
 from custom_components.transforms.resampling import z_score
 from custom_components.tta.adapter import Adapter, Prediction
 
-_POLICIES = ({"contrast": 0.3}, {"contrast": -0.3}, {"bias_field": 0.15}, {"noise": 0.2}, {"thick_slices": 5})
+_POLICIES: Any = ({"contrast": 0.3}, {"contrast": -0.3}, {"bias_field": 0.15}, {"noise": 0.2}, {"thick_slices": 5})
 _POSITIVE_WEIGHTS = (1.5, 2.0, 1.5)
 
 

@@ -1,0 +1,65 @@
+"""Time every feature through every interface, each beside its plain MONAI equivalent or its floor.
+
+    python -m benchmarks
+    python -m benchmarks --small LABELLED_2MM --large LABELLED_1MM --parts runner,case
+
+Without folders it makes phantoms. The part `label` needs MONAI Label's environment.
+"""
+
+import importlib.util
+import tempfile
+from pathlib import Path
+
+import fire
+import torch
+
+from benchmarks import interfaces, stages
+from custom_components.cases import find_cases, write_phantoms
+
+SPELLINGS = {"T1": "t1n", "T1c": "t1c", "T2": "t2w", "FLAIR": "t2f"}
+#: Each part, whether it reads labels, and the sizes on which it differs.
+PARTS = {
+    "runner": (interfaces.through_runner, False, ("small", "large")),
+    "case": (stages.one_case, True, ("small", "large")),
+    "selection": (stages.selection, False, ("small", "large")),
+    "adapters": (stages.adapters, False, ("small",)),
+    "training": (stages.training, True, ("training",)),
+    "label": (interfaces.through_label, False, ("small", "large")),
+}
+
+
+def linked(source: Path, folder: Path, count: int, labels: bool) -> Path:
+    """``count`` cases in one layout, as links to those of ``source``, which repeat if it has too few."""
+    cases = find_cases(source)
+    for number in range(count):
+        case, name = cases[number % len(cases)], f"case{number:03d}"
+        files = {SPELLINGS[sequence]: image.path for sequence, image in case.images.items()}
+        (folder / name).mkdir(parents=True)
+        for word, path in (files | ({"seg": case.label} if labels else {})).items():
+            (folder / name / f"{name}-{word}.nii.gz").symlink_to(path)
+    return folder
+
+
+def main(
+    small: str | None = None, large: str | None = None, cases: int = 12, parts: str | tuple[str, ...] = ()
+) -> None:
+    """``small`` gives the one 2 mm case, and ``large`` the cohort of ``cases`` at full resolution."""
+    available = [part for part in PARTS if part != "label" or importlib.util.find_spec("monailabel")]
+    with tempfile.TemporaryDirectory() as name:
+        root, sources = Path(name), {}
+        for size, given, spacing in (("small", small, 2), ("large", large, 1)):
+            sources[size] = Path(given or root / size)
+            if not given:
+                write_phantoms(sources[size], 3, spacing=spacing)
+        cohorts = {"small": ("small", 1), "large": ("large", cases), "training": ("small", 20)}
+        print(f"{torch.get_num_threads()} threads; ours, the reference, and how many times as fast ours is")
+        for part in [parts] if isinstance(parts, str) else parts or available:
+            measure, labels, sizes = PARTS[part]
+            for size in sizes:
+                print(f"\n{part}, {size}")
+                (scratch := root / f"{part}-{size}").mkdir()
+                measure(linked(sources[cohorts[size][0]], scratch / "scans", cohorts[size][1], labels), scratch)
+
+
+if __name__ == "__main__":
+    fire.Fire(main)

@@ -1,0 +1,45 @@
+"""Whole jobs, as users start them: through the runner and through MONAI Label."""
+
+import shutil
+from pathlib import Path
+
+from benchmarks.timing import BUNDLES, row, runner, seconds
+from custom_components.bundling.pack import pack
+from custom_components.cases import find_cases
+from custom_components.files import read_json
+
+STOCK = Path(__file__).with_name("stock.yaml")
+NAMES = ("source_unet", "vista_tta", "sfada_net", "rugs_selection")
+
+
+def through_runner(scans: Path, scratch: Path) -> None:
+    """Start-up is a whole command less its work on the cases. The stock pipeline gets its best number of workers."""
+    count, stock = len(find_cases(scans)), {"weights": BUNDLES / "source_unet/models/model.pt", "output_dir": scratch}
+    (scratch / "empty").mkdir()
+    idle = min(runner(STOCK, dataset_dir=scratch / "empty", num_workers=0, **stock).seconds for _ in range(2))
+    plain = min(runner(STOCK, dataset_dir=scans, num_workers=n, **stock).seconds for n in range(min(count, 3)))
+    for name in NAMES:
+        whole = runner(BUNDLES / name / "configs/inference.yaml", dataset_dir=scans, output_dir=scratch / name)
+        work, peak = read_json(scratch / name / "run.json")["seconds"], f"(peak {whole.peak_gb:.1f} GB)"
+        if name == "source_unet":
+            row(f"runner: {name}, {count} cases, all told", whole.seconds, plain, "stock MONAI")
+            row("runner: start-up and exit", whole.seconds - work, idle, "stock MONAI")
+            row(f"runner: {name}, a case", work / count, (plain - idle) / count, "stock MONAI", peak)
+        else:
+            row(f"runner: {name}, a case", work / count, note=peak)
+
+
+def through_label(scans: Path, scratch: Path) -> None:
+    """A first click on a case, over HTTP, after one on another case to warm up."""
+    from tests.label.server import stock_app
+
+    (scratch / "studies").mkdir()
+    cases = find_cases(scans)[:2]
+    for source in (source for case in cases for source in case.images.values()):
+        shutil.copy(source.path, scratch / "studies")
+    pack(scratch / "apps/monaibundle/model")
+    warm, timed = (f"{case.name}-t1c" for case in (cases[0], cases[-1]))
+    with stock_app(scratch, "studies", *NAMES) as client:
+        for name in NAMES:
+            client.infer(name, warm, method="none") if name == "vista_tta" else client.infer(name, warm)
+            row(f"MONAI Label: {name}", seconds(lambda name=name: client.infer(name, timed), 1))

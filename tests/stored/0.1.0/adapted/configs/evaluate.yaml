@@ -1,0 +1,3 @@
+# An overlay on inference.yaml: score the masks against the labels, into metrics.csv.
+
+results#evaluate: true
