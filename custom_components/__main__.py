@@ -4,16 +4,18 @@ import logging
 from pathlib import Path
 
 import fire
+from monai.transforms import Compose, SelectItemsd
 
 from custom_components.arguments import Location, checked, pick_device
 from custom_components.bundling import Cohort, load_model
 from custom_components.bundling.export import write_summaries
 from custom_components.bundling.pack import pack
-from custom_components.cases import read_scan
 from custom_components.errors import InputError, find_cause
 from custom_components.label_app.server import label
 from custom_components.performance import keep_freed_memory
+from custom_components.training import Examples
 from custom_components.training.summaries import summarise_source
+from custom_components.transforms import LoadCased, ToNetworkGridd
 
 
 @checked
@@ -21,8 +23,10 @@ def summarise(bundle: Location, dataset_dir: Location, sequence_order: str | Non
     """Add to a bundle the summaries of its source's scans that EATA and STDR need. Training does this by itself."""
     keep_freed_memory()
     model, cases = load_model(bundle, pick_device(device)), Cohort(dataset_dir, None, sequence_order).cases
-    examples = ({"image": model.grid(read_scan(case))[0]} for case in cases)
+    examples = Examples(cases, Compose([LoadCased(), ToNetworkGridd(model.grid), SelectItemsd("image")]))
     write_summaries(Path(bundle), summarise_source(model.network, model.spatial_dims, examples))
+    if examples.refusals:
+        raise InputError("; ".join(f"{name} was left out: {reason}" for name, reason in examples.refusals.items()))
 
 
 def main() -> None:

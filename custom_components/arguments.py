@@ -102,11 +102,12 @@ def _path(name: str, value: Any) -> Path:
 
 def pick_device(device: str | torch.device = "auto") -> torch.device:
     """``auto`` is this process's GPU, if there is one. A named device must work."""
-    if device == "auto":
-        if not torch.cuda.is_available():
-            return torch.device("cpu")
-        torch.cuda.set_device(index := int(os.environ.get("LOCAL_RANK", 0)))
+    if device in ("auto", "cuda") and torch.cuda.is_available():
+        if (index := int(os.environ.get("LOCAL_RANK", 0))) >= torch.cuda.device_count():
+            raise InputError("there are more processes than GPUs; start fewer, or set device to cpu")
+        torch.cuda.set_device(index)
         return torch.device("cuda", index)
+    device = "cpu" if device == "auto" else device
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:

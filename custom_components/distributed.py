@@ -4,6 +4,7 @@ import atexit
 import datetime
 import os
 
+import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -14,7 +15,8 @@ from custom_components.performance import channels_last
 def join() -> None:
     """Join the processes that ``torchrun`` started. One may wait long for another's share of the cases."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ and not distributed.is_initialized():
-        distributed.init_process_group(timeout=datetime.timedelta(days=1))
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and distributed.is_nccl_available() else "gloo"
+        distributed.init_process_group(backend, timeout=datetime.timedelta(days=1))
         atexit.register(distributed.destroy_process_group)
 
 
@@ -28,7 +30,7 @@ def processes() -> int:
 
 def barrier() -> None:
     if processes() > 1:
-        distributed.barrier()
+        distributed.all_reduce(torch.zeros(1))  # on the CPU, whichever device the run uses
 
 
 def replicate(network: nn.Module) -> nn.Module:

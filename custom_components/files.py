@@ -4,6 +4,7 @@ import contextlib
 import csv
 import hashlib
 import io
+import itertools
 import json
 import os
 import shutil
@@ -92,18 +93,18 @@ def read_json(path: Path) -> Any:
 def read_table(
     path: Path, *headers: Sequence[str], rename: Callable[[str], str] = str.lower
 ) -> list[tuple[int, dict[str, str]]]:
-    """The rows below the first that names all the columns of one of ``headers``, with their line numbers.
+    """The rows below a header, with their line numbers. It is the first of ``headers`` whose columns some row names.
 
     Commas, semicolons or tabs may separate the cells, as spreadsheets save them. Empty rows are passed over.
     """
     try:
         text = path.read_text(encoding="utf-8-sig")
-        for separator in ",;\t":
+        for names, separator in itertools.product(headers, ",;\t"):
             reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
             rows = ([cell.strip() for cell in row] for row in reader)
             for cells in rows:
                 header = [*map(rename, cells)]
-                if not any({*names} <= {*header} for names in headers):
+                if not {*names} <= {*header}:
                     continue
                 meant = {name for name, cell in zip(header, cells, strict=True) if name != cell.lower()}.union(*headers)
                 if twice := [name for name in header if name in meant and header.count(name) > 1]:

@@ -19,7 +19,11 @@ STOCK = (
 )
 _NETWORK_DEF = re.compile(r"^network_def:\n(?:[ -].*\n)*", re.MULTILINE)
 _PLACE = re.compile(rf"^({'|'.join(PLACES)}):(?! +(?:null|\"@bundle_root\")\s).*\n(?:[ -].*\n)*", re.MULTILINE)
-_LOCAL = re.compile(r"(?:~?/|[A-Za-z]:[\\/]).*|[^$@]*\.nii(?:\.gz)?", re.IGNORECASE)
+_SCAN = re.compile(r".*[^./*]\.nii(?:\.gz)?", re.IGNORECASE)
+_PATH = re.compile(r"(?!%|\w+://|(?:\./)?(?:models|configs|scripts|docs)/).*[/\\].*")
+_QUOTED = re.compile(r"""(\+\s*)?(["'])(.*?)\2""")
+#: What a bundle may pass on as it is.
+PUBLIC = ("configs/metadata.json", "configs/logging.conf", "LICENSE*", "docs/*.*", "scripts/**/*.py")
 
 
 def stock_configs(bundle: Path, network_def: dict[str, Any] | None = None) -> dict[str, str]:
@@ -37,14 +41,19 @@ def stock_configs(bundle: Path, network_def: dict[str, Any] | None = None) -> di
 
 
 def foreign_config(path: Path, config: dict[str, Any]) -> bytes:
-    """Another project's config file, in which absolute paths and the names of scans become ``.``."""
+    """Another project's config file, in which the names of scans, and paths outside the bundle, become ``.``."""
+
+    def unplaced(text: str, is_suffix: bool = False) -> str:
+        return "." if _SCAN.fullmatch(text) or (_PATH.fullmatch(text) and not is_suffix) else text
 
     def cleaned(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: cleaned(item) for key, item in value.items()}
         if isinstance(value, list):
             return [cleaned(item) for item in value]
-        return "." if isinstance(value, str) and _LOCAL.fullmatch(value) else value
+        if isinstance(value, str) and value.startswith("$"):
+            return _QUOTED.sub(lambda m: f"{m[1] or ''}{m[2]}{unplaced(m[3], bool(m[1]))}{m[2]}", value)
+        return unplaced(value) if isinstance(value, str) else value
 
     if (shared := cleaned(config)) == config:
         return path.read_bytes()

@@ -9,7 +9,7 @@ import torch
 from monai.bundle import ConfigParser
 from monai.transforms import Compose, ConcatItemsd, EnsureChannelFirstd, LoadImaged, Spacingd, ToDeviced
 
-from custom_components.bundling.configs import foreign_config
+from custom_components.bundling.configs import PUBLIC, foreign_config
 from custom_components.bundling.model import WEIGHTS, Model, inference_config
 from custom_components.bundling.weights import load_weights
 from custom_components.errors import InputError
@@ -60,7 +60,7 @@ class ForeignModel(Model):
     def write_description(self, folder: Path, template: Path, step: str) -> None:
         """The bundle's own files, without the others in ``configs``, which may list cases."""
         root = self.location
-        for pattern in ("configs/metadata.json", "configs/logging.conf", "LICENSE*", "docs/*.*", "scripts/**/*.py"):
+        for pattern in PUBLIC:
             for path in root.glob(pattern):
                 write_bytes(folder / path.relative_to(root), path.read_bytes())
         write_bytes(folder / "configs" / self.config_path.name, foreign_config(*inference_config(root)))

@@ -63,10 +63,14 @@ class Model:
         """What training recorded of the source's cases; nothing, for a model from elsewhere."""
         return self._state(SUMMARIES).get("summaries", {})
 
+    @functools.cached_property
+    def stream(self) -> dict[str, Any]:
+        """The ``method`` that adapted this model, and its ``state``; nothing, if none did."""
+        return self._state(STREAM)
+
     def stream_state(self, method: str) -> dict[str, Any] | None:
         """Where the stream stood when ``method`` adapted this model, if it did."""
-        stream = self._state(STREAM)
-        return stream["state"] if stream.get("method") == method else None
+        return self.stream["state"] if self.stream.get("method") == method else None
 
     def describe(self) -> dict[str, Any]:
         return self._hashes() | {"network_def": self.network_def, **self.metadata[DECLARATION]}

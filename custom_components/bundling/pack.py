@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from custom_components.arguments import Location, checked, paths
-from custom_components.bundling.configs import foreign_config, stock_configs
+from custom_components.bundling.configs import PUBLIC, foreign_config, stock_configs
 from custom_components.bundling.model import DECLARATION, inference_config, read_metadata
 from custom_components.bundling.sources import load_model
 from custom_components.bundling.stages import NESTED, SHIPPED, companion
@@ -18,7 +18,6 @@ from custom_components.files import write_bytes, write_folder
 
 _PACKAGE = Path(__file__).parents[1]
 _MODELS = ("source_unet", "vista_tta", "sfada_net", "rugs_selection")
-_CONTENT = ("configs/metadata.json", "configs/logging.conf", "LICENSE*", "docs/*.*", "scripts/**/*.py")
 _TENSORS = ("models/model.pt", "state/*.pt")
 
 
@@ -50,7 +49,7 @@ def pack(output_dir: Location, bundle: Any = None, name: str | None = None, over
 def _files(root: Path) -> dict[str, bytes]:
     """A bundle's content by relative path. MONAI's ``load`` reads only JSON configs, so those are added."""
     metadata = read_metadata(root)
-    found = [path for pattern in (*_CONTENT, *_TENSORS) for path in sorted(root.glob(pattern))]
+    found = [path for pattern in (*PUBLIC, *_TENSORS) for path in sorted(root.glob(pattern))]
     files = {path.relative_to(root).as_posix(): path.read_bytes() for path in found}
     if (root / "configs" / "workflow.yaml").is_file():
         for name in _MODELS[1:]:

@@ -57,6 +57,7 @@ def load_annotations(
         raise InputError(
             f"there are {len(selections)} selections and {len(folders)} annotations_dir; give one for each"
         )
+    label_scheme = None if accept_drafts else label_scheme  # drafts are in their own
     return Annotations(cohort.cases, list(zip(selections, folders * len(selections), strict=False)), label_scheme)
 
 

@@ -111,12 +111,12 @@ def _listed(listing: Path) -> _Groups:
     for entry in read_list(listing):
         images = [file for path in entry.images for file in (_in_folder(path) if path.is_dir() else [path])]
         names = [parse_file_name(path.name) or FileName(path.stem, None) for path in images]
-        by_position = len(images) > 1 and not any(name.role in (*SEQUENCES, 0) for name in names)
+        by_position = len(entry.images) > 1 and any(name.role is None for name in names)
         roles = range(len(images)) if by_position else [name.role for name in names]
         files = [*zip(roles, images, strict=True), *entry.files.items()]
         first = min(files, key=lambda file: file[0] == LABEL, default=(None, listing))[1]
         stem = entry.name or (parse_file_name(first.name) or FileName(first.stem, None)).stem
-        key = first.parent, re.sub(r"[/\\\x00]|^\.", "_", stem)
+        key = listing.parent if entry.name else first.parent, re.sub(r"[/\\\x00]|^\.", "_", stem)
         while len(files) > 2 and any(groups[key].get(role, [path]) != [path] for role, path in files if role != LABEL):
             key = key[0], f"{key[1]}_2"
         group = groups[key]
@@ -139,7 +139,7 @@ def _case(case: Case, group: _Files, order: tuple[str, ...] | None, description:
 
 def _holds_scans(folder: Path, group: _Files, listed: bool = False) -> bool:
     if listed:
-        return not group or bool(group.keys() - {LABEL, "other"})
+        return group.keys() != {"other"}
     if any(role in SEQUENCES or isinstance(role, int) for role in group):
         return not re.fullmatch("labels(Tr|Ts|Va)?", folder.name)
     try:
@@ -149,7 +149,7 @@ def _holds_scans(folder: Path, group: _Files, listed: bool = False) -> bool:
 
 
 def _sources(group: _Files, order: tuple[str, ...] | None, description: Description) -> dict[str, Source]:
-    if not group:
+    if not group.keys() - {LABEL, "other"}:
         raise InputError("the data list names no scan for it")
     named = {role: paths for role, paths in group.items() if role in SEQUENCES}
     numbered = {role: paths for role, paths in group.items() if isinstance(role, int)}
@@ -168,6 +168,9 @@ def _sources(group: _Files, order: tuple[str, ...] | None, description: Descript
         raise InputError(f"nothing says which sequences {first} holds; set sequence_order, for example T1,T1c,T2,FLAIR")
     if max(sources) >= len(order) or (not numbered and len(sources) < len(order)):
         raise InputError(f"{first} has {max(sources) + 1} sequences, but sequence_order lists {len(order)}")
+    for number, source in sources.items() if numbered else ():
+        if (name := parse_file_name(source.path.name)) and name.role in {*SEQUENCES} - {order[number]}:
+            raise InputError(f"{source.path} is named like {name.role}, but its place in the list is {order[number]}'s")
     return {order[number]: source for number, source in sources.items()}
 
 

@@ -50,8 +50,8 @@ def _json_items(path: Path) -> list[tuple[str, Mapping[str, Any]]]:
 
 
 def _table_items(path: Path) -> list[tuple[str, Mapping[str, Any]]]:
-    pairs = [("T1", "T1c"), ("T2", "FLAIR"), ("image",)]
-    return [(f"line {line}", row) for line, row in read_table(path, *pairs, rename=_field)]
+    headers = [("T1", "T1c"), ("T2", "FLAIR"), ("case", "image"), ("image", LABEL), ("image",)]
+    return [(f"line {line}", row) for line, row in read_table(path, *headers, rename=_field)]
 
 
 def _field(key: str) -> str:

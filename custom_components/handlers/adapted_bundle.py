@@ -34,6 +34,8 @@ class AdaptedBundle:
         if state := self.model.stream_state(self.method):
             self.adapter.load_state_dict(state)
             logger.info("Going on from the %d cases that source_bundle has seen.", self.adapter.cases_seen)
+        elif other := self.model.stream.get("method"):
+            logger.info("source_bundle was adapted by %s; a new stream starts from its weights.", other)
 
     def _write(self) -> None:
         step = (

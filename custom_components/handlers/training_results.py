@@ -1,6 +1,5 @@
 """What a finished training run leaves: the bundle, the curves and the report."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,6 @@ from custom_components.files import write_table
 from custom_components.handlers.curves import Curves
 from custom_components.training import Examples
 from custom_components.training.summaries import summarise_source
-
-_SUMMARISED_CASES = 200
 
 
 class TrainingResults:
@@ -50,10 +47,8 @@ class TrainingResults:
             f"kept, with a mean Dice of {100 * best['val_dice']:.1f} on {len(self.validation)} for validation."
         )
         self.model.metadata[DECLARATION]["copes_with_missing_sequence"] = self.sequence_dropout > 0
-        model, stride = self.model, math.ceil(len(self.training) / _SUMMARISED_CASES)
-        model.network.load_state_dict(best["weights"])
-        examples = (self.training[index] for index in range(0, len(self.training), stride))
-        model.summaries = summarise_source(model.network, model.spatial_dims, examples)
+        self.model.network.load_state_dict(best["weights"])
+        self.model.summaries = summarise_source(self.model.network, self.model.spatial_dims, self.training)
         write_bundle(self.output.path / "bundle", self.template, self.model, best["weights"], summary)
         self.output.problems |= self.training.refusals | self.validation.refusals
         write_curves(self.output, "Training", summary, self.curves)

@@ -1,6 +1,5 @@
 """Our MONAI Label app: RUGS chooses, a person annotates, Mean Teacher learns."""
 
-import json
 import shutil
 import tempfile
 from collections import Counter
@@ -16,8 +15,8 @@ from monailabel.interfaces.tasks.train import TrainTask
 from monailabel.tasks.infer.bundle import BundleInferTask
 
 from custom_components import __version__
-from custom_components.bundling.stages import SHIPPED
 from custom_components.errors import InputError
+from custom_components.files import read_json
 from custom_components.label_app.site import Site
 
 _FINAL = "final"
@@ -27,13 +26,13 @@ class SiteApp(MONAILabelApp):
     """Offers the models ``sfada_net``, ``draft`` and ``vista_tta``, two strategies, and a trainer."""
 
     def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
-        self.site = Site(json.loads(Path(app_dir, "settings.json").read_bytes()))
+        self.site = Site(read_json(Path(app_dir, "settings.json")))
         description = "Annotate the slices that Next Sample names, submit the label, and train."
         super().__init__(app_dir, studies, conf, "Brain-tumour site adaptation", description, __version__)
 
     def init_infers(self) -> dict[str, InferTask]:
         slice_model = _Segment(self.site, self.site.served)
-        volume_model = _Segment(self.site, Path(self.site.settings["volume_bundle"] or SHIPPED / "vista_tta"))
+        volume_model = _Segment(self.site, self.site.volume_model)
         return {"sfada_net": slice_model, "draft": _Draft(self.site, slice_model.labels), "vista_tta": volume_model}
 
     def init_trainers(self) -> dict[str, TrainTask]:
@@ -52,11 +51,15 @@ class SiteApp(MONAILabelApp):
 
     def on_save_label(self, image_id: str, label_id: str) -> dict[str, Any]:
         """Say at once whether a label can be used, and which of its slices count."""
+        datastore = self.datastore()
         try:
-            if self.datastore().get_label_uri(label_id, _FINAL):
-                _submitted(self.site, self.datastore(), image_id)
+            if path := datastore.get_label_uri(label_id, _FINAL):
+                _submitted(self.site, datastore, image_id)
         except InputError as error:
-            raise HTTPException(422, f"The label was saved, but cannot be trained on: {error}") from error
+            datastore.save_label(image_id, path, "unusable", {})
+            datastore.remove_label(label_id, _FINAL)
+            datastore.refresh()
+            raise HTTPException(422, f"The label cannot be trained on, and was set aside: {error}") from error
         return self.site.slices().get(image_id, {"slices": []})
 
 

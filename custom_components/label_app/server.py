@@ -1,17 +1,18 @@
 """Starting our MONAI Label app."""
 
 import importlib.util
-import json
 import logging
 import os
 import sys
 from pathlib import Path
 
+import filelock
+
 from custom_components.arguments import Count, Location, checked
 from custom_components.cases.discovery import OUTPUT_MARK
 from custom_components.cases.naming import parse_sequence_order
 from custom_components.errors import InputError
-from custom_components.files import write_json, write_text
+from custom_components.files import read_json, write_json, write_text
 from custom_components.label_app.site import Site
 from custom_components.regions import SEQUENCES
 from custom_components.selection.budget import Budget
@@ -68,12 +69,17 @@ def label(
     options = {"budget": budget, "max_iterations": max_iterations, "allow_missing": allow_missing, "device": device}
     shown = SEQUENCES.index(parse_sequence_order(show, "show")[0])
     site = Site({**settings, **options, "sequence_order": sequence_order, "sequence": shown})
-    _claim(site)
-    for name, reason in site.prepare().items():
-        logger.warning("%s is left out: %s", name, reason)
-    write_text(site.path / "app" / "main.py", _MAIN)
-    logger.info("Starting MONAI Label at http://127.0.0.1:%d", port)
-    _serve(site, port)
+    _check_free(site)
+    try:
+        with filelock.FileLock(site.path / OUTPUT_MARK, blocking=False):
+            write_json(site.path / "app" / "settings.json", site.settings)
+            write_text(site.path / "app" / "main.py", _MAIN)
+            for name, reason in site.prepare().items():
+                logger.warning("%s is left out: %s", name, reason)
+            logger.info("Starting MONAI Label at http://127.0.0.1:%d", port)
+            _serve(site, port)
+    except filelock.Timeout:
+        raise InputError(f"another run is using output_dir {site.path}") from None
 
 
 def _serve(site: Site, port: int) -> None:
@@ -91,14 +97,13 @@ def _serve(site: Site, port: int) -> None:
     Main().run()
 
 
-def _claim(site: Site) -> None:
+def _check_free(site: Site) -> None:
     """The folder must be new, or this command's for the same scans."""
     record = site.path / "app" / "settings.json"
     if record.exists():
-        earlier = json.loads(record.read_bytes())
+        earlier = read_json(record)
         if other := [key for key in ("dataset_dir", "slice_bundle") if earlier[key] != site.settings[key]]:
             raise InputError(f"output_dir {site.path} was started with the {other[0]} {earlier[other[0]]}")
     elif any(site.path.glob("[!.]*")):
         raise InputError(f"output_dir {site.path} already holds other files; choose a new folder")
-    write_text(site.path / OUTPUT_MARK, "")
-    write_json(record, site.settings)
+    site.path.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,6 @@
 """The folder behind our MONAI Label app, and the bundle runs that fill it."""
 
-import json
+import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,13 +14,13 @@ from custom_components.annotation.returned import read_returned
 from custom_components.annotation.slicer import level_named
 from custom_components.bundling import Cohort, load_model
 from custom_components.bundling.export import write_bundle
-from custom_components.bundling.model import WEIGHTS
+from custom_components.bundling.foreign import ForeignModel
 from custom_components.bundling.stages import SHIPPED, run_stage
 from custom_components.cases import read_scan, write_nifti
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import decode, encode
 from custom_components.errors import InputError
-from custom_components.files import read_table, write_bytes, write_folder
+from custom_components.files import read_json, read_table, write_bytes, write_folder, write_json
 
 SCHEME = "brats2023"
 
@@ -33,12 +33,14 @@ class Site:
 
     Attributes:
         studies: MONAI Label's datastore. It holds a copy of one sequence a case, so no request can reach the scans.
-        served: the bundle of the 2-D model as adapted so far.
+        served: the bundle of the 2-D model as adapted so far. Only a finished adaptation replaces it.
+        volume_model: the 3-D model, as a bundle that adapts.
     """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings, self.path = settings, Path(settings["output_dir"])
         self.studies, self.served = self.path / "studies", self.path / "model"
+        self.volume_model = self.path / "volume_model"
         self.source = Path(settings["slice_bundle"] or SHIPPED / "sfada_net")
         cohort = Cohort(settings["dataset_dir"], sequence_order=settings["sequence_order"], labels=False)
         self.cases = {case.name: case for case in cohort.cases}
@@ -47,9 +49,10 @@ class Site:
         """Select, segment, and fill the datastore, as far as that has not been done. Returns the refused cases."""
         if not (self.path / "selection" / "selection.csv").exists() or not any(self.studies.glob("labels/final/*")):
             self._run("rugs_selection", "inference", "selection", self.source, budget=self.settings["budget"])
-        model, adapted = load_model(self.source, spatial_dims=2), self.path / "adaptation" / "bundle"
-        write_bundle(self.served, SHIPPED / "sfada_net", model, model.network.state_dict(), "Served in MONAI Label.")
-        problems = self._publish(adapted if adapted.exists() else self.source)
+        _copy(Path(self.settings["volume_bundle"] or SHIPPED / "vista_tta"), "vista_tta", 3, self.volume_model)
+        if not self.served.exists():
+            _copy(self.source, "sfada_net", 2, self.served)
+        problems = self._score()
         for name, case in self.cases.items():
             if name not in problems and not (copy := self.studies / f"{name}.nii.gz").exists():
                 scan = read_scan(case, self.settings["allow_missing"])
@@ -94,21 +97,31 @@ class Site:
         inputs = {"selection": self.path / "selection", "annotations_dir": self.path / "annotations"}
         options = {"max_iterations": max_iterations, "annotations#accept_drafts": True}
         self._run("sfada_net", "adapt", "adaptation", self.source, **inputs, **options)
-        self._publish(self.path / "adaptation" / "bundle")
+        with write_folder(self.served) as folder:
+            shutil.copytree(self.path / "adaptation" / "bundle", folder, dirs_exist_ok=True)
+        write_json(self.path / "learnt.json", read_json(self.path / "adaptation" / "run.json")["annotations"])
+        self._score()
         return self.progress()
 
     def progress(self) -> dict[str, Any]:
         """How many slices the served model has learnt from."""
-        record = self.path / "adaptation" / "run.json"
-        return json.loads(record.read_bytes()).get("annotations", {}) if record.exists() else {}
+        return read_json(record) if (record := self.path / "learnt.json").exists() else {}
 
-    def _publish(self, bundle: Path) -> dict[str, str]:
-        problems = self._run("sfada_net", "inference", "current", bundle)
+    def _score(self) -> dict[str, str]:
+        problems = self._run("sfada_net", "inference", "current", self.served)
         write_bytes(self.path / "reliability.csv", (self.path / "current" / "cases.csv").read_bytes())
-        write_bytes(self.served / WEIGHTS, (bundle / WEIGHTS).read_bytes())
         return problems
 
     def _run(self, bundle: str, config: str, folder: str, model: Path, **own: Any) -> dict[str, str]:
         shared = {key: self.settings[key] for key in ("dataset_dir", "sequence_order", "allow_missing", "device")}
         places = {"source_bundle": model, "output_dir": self.path / folder, "cohort#labels": False}
         return run_stage(SHIPPED / bundle, [config], shared | places | own).problems
+
+
+def _copy(source: Path, template: str, spatial_dims: int, folder: Path) -> None:
+    """The model in ``source``, as a bundle that runs like the shipped ``template``."""
+    model = load_model(source, spatial_dims=spatial_dims)
+    if isinstance(model, ForeignModel):
+        raise InputError(f"{source} is not one of this project's bundles, and MONAI Label cannot adapt it")
+    step = "Served in MONAI Label."
+    write_bundle(folder, SHIPPED / template, model, model.network.state_dict(), step, model.stream or None)

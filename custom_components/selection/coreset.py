@@ -16,7 +16,7 @@ class CoresetSelector(RandomSelector):
 
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
         draws = super()._summarise(case, slices, probabilities, features, brain)
-        return draws | {"features": features.float().mean(dim=(2, 3)).cpu()}
+        return draws | {"features": self._pooled(features, 1)}
 
     def _choose(self, ranked: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Choice]:
         chosen = self._stack("features", earlier) if earlier else None

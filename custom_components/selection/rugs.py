@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
 
 from custom_components.arguments import Count, Fraction, Range, checked
 from custom_components.errors import InputError
@@ -132,7 +131,7 @@ class RUGSSelector(RUASelector):
         self.candidate_factor, self.feature_grid = candidate_factor, feature_grid
 
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
-        pooled = adaptive_avg_pool2d(features.float(), self.feature_grid).flatten(1).cpu()
+        pooled = self._pooled(features, self.feature_grid)
         return super()._summarise(case, slices, probabilities, features, brain) | {"features": pooled}
 
     def _pick(self, candidates: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Pick]:

@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 from custom_components.arguments import Natural, Range, checked
 from custom_components.errors import CaseRefusedError, InputError
@@ -129,6 +130,11 @@ class Selector(ABC):
     def _choose(self, ranked: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Choice]:
         """Choose ``count`` ≥ 1 of ``ranked``, the unlabelled slices by falling score."""
         return [Choice(entry.case, entry.slice, entry.score) for entry in ranked[:count]]
+
+    @staticmethod
+    def _pooled(features: Tensor, side: int) -> Tensor:
+        """Each slice's maps averaged down to ``side`` × ``side``, as one row."""
+        return adaptive_avg_pool2d(features.float(), side).flatten(1).cpu()
 
     def _stack(self, name: str, entries: Iterable[PoolSlice]) -> Tensor:
         return torch.stack([self.summaries[entry.case][name][entry.row] for entry in entries])

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from scipy.spatial.distance import cdist
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
 
 from custom_components.arguments import Count, checked
 from custom_components.selection.clusters import cluster_centres
@@ -30,7 +29,7 @@ class UGTSTSelector(Selector):
 
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
         scores = [above_first_peak(entropy) for entropy in entropy_map(probabilities, brain).cpu().numpy()]
-        pooled = adaptive_avg_pool2d(features.float(), self.feature_grid).flatten(1).cpu()
+        pooled = self._pooled(features, self.feature_grid)
         return {"scores": torch.tensor(scores, dtype=torch.float64), "features": pooled}
 
     def _choose(self, ranked: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Choice]:

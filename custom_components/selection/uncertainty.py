@@ -23,4 +23,4 @@ class LeastConfidenceSelector(Selector):
     """A slice's score is the mean of 1 − maxₖ pₖ, which counts as zero outside the brain."""
 
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
-        return {"scores": slice_means((1 - probabilities.amax(dim=1).float()) * brain, self.spacing)}
+        return {"scores": slice_means((1 - probabilities.amax(dim=1).float()).cpu() * brain.cpu(), self.spacing)}

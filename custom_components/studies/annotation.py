@@ -56,6 +56,7 @@ class AnnotationDesign:
             raise InputError("folds must be at least 2: some cases are annotated, and others scored")
         self.selecting, self.training = (companion(Path(bundle_root), name) for name in ("rugs_selection", "sfada_net"))
         self.cohort, self.shared, self.defaults, self.source_dir = cohort, shared, defaults, source_dir
+        self.sources: dict[str, RunFolder] = {}
 
     def check(self, settings: Mapping[str, Any]) -> None:
         check_choice("method", settings["method"], [*_BOUNDS, *SELECTORS])
@@ -69,8 +70,9 @@ class AnnotationDesign:
         stage_parser(self.training, ["adapt"], self._settings(settings, "adaptation"))
 
     def run(self, trial: Trial) -> list[RunFolder]:
-        method, stages = trial.settings["method"], []
-        model = self._source_model(trial)
+        method, stages = trial.settings["method"], self._source_training(trial)
+        model = trial.settings.get("source_bundle", self.defaults["source_bundle"])
+        model = stages[0].path / "bundle" if stages else model
 
         def stage(bundle: Path, configs: list[str], name: str, **extra: Any) -> Path:
             own = {"seed": trial.seed, "output_dir": trial.folder / name, "source_bundle": model, **extra}
@@ -90,15 +92,17 @@ class AnnotationDesign:
         stage(self.training, ["inference", "evaluate"], "test")
         return stages
 
-    def _source_model(self, trial: Trial) -> Location | None:
-        """The given one, or one trained here, which the trials with its recipe and seed share."""
+    def _source_training(self, trial: Trial) -> list[RunFolder]:
+        """The run that trains the trial's backbone, if it has one. Trials with one recipe and seed share it."""
         if not (backbone := trial.settings.get("backbone")):
-            return trial.settings.get("source_bundle", self.defaults["source_bundle"])
+            return []
         recipe = self._settings(trial.settings, "training") | {"seed": trial.seed}
         name = f"source_{backbone}_{hashlib.sha256(repr(sorted(recipe.items())).encode()).hexdigest()[:8]}"
         shared = {key: value for key, value in self.shared.items() if key not in _OF_THE_SITE}
         own = {"dataset_dir": self.source_dir, "output_dir": trial.folder.with_name(name)}
-        return run_stage(self.training, _recipe(backbone), shared | recipe | own).path / "bundle"
+        if name not in self.sources:
+            self.sources[name] = run_stage(self.training, _recipe(backbone), shared | recipe | own)
+        return [self.sources[name]]
 
     def _settings(self, settings: Mapping[str, Any], stage: str) -> dict[str, Any]:
         merged = {**self.defaults, **settings}

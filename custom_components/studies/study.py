@@ -1,7 +1,6 @@
 """The study runner: methods × seeds × folds, each trial through the real bundles."""
 
 import itertools
-import json
 import logging
 import re
 import zlib
@@ -17,7 +16,7 @@ from custom_components.arguments import Count, Natural, checked
 from custom_components.bundling import Cohort, RunFolder
 from custom_components.cases.reading import read_geometry, read_label
 from custom_components.errors import InputError
-from custom_components.files import read_table, write_bytes, write_table
+from custom_components.files import read_json, read_table, write_bytes, write_table
 from custom_components.metrics import Scores
 from custom_components.regions import REGIONS
 from custom_components.studies.methods import Methods, expand_methods
@@ -90,9 +89,7 @@ class Study:
             stages = self.design.run(self._trial(label, seed, fold))
             for stage in stages:
                 output.problems |= stage.problems
-            seconds[label].append(
-                sum(json.loads((stage.path / "run.json").read_bytes())["seconds"] for stage in stages)
-            )
+            seconds[label].append(sum(read_json(stage.path / "run.json")["seconds"] for stage in stages))
             rows += [{"method": label, "seed": seed, "fold": fold, **row} for row in _scores(stages[-1].path)]
         if not rows:
             raise InputError(f"no case could be scored: {next(iter(output.problems.values()))}")

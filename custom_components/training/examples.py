@@ -32,11 +32,11 @@ class Examples(Dataset):
             if "refusal" in item:
                 self.refusals[case.name] = item["refusal"]
                 continue
-            room -= item["image"].nbytes + item["label"].nbytes
+            room -= sum(value.nbytes for value in item.values() if isinstance(value, torch.Tensor))
             self.items.append(item if room >= 0 else {"case": case})
         if not self.items:
             name, reason = next(iter(self.refusals.items()))
-            raise InputError(f"none of the {len(data)} cases can be used for training; {name}: {reason}")
+            raise InputError(f"none of the {len(data)} cases can be used; {name}: {reason}")
 
     def __len__(self) -> int:
         return len(self.items)

@@ -1,7 +1,6 @@
 """What a model's bundle records of its training cases, for the methods that compare a site with the source."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import math
 
 import torch
 from torch import nn
@@ -9,20 +8,22 @@ from torch import nn
 from custom_components.performance import channels_last
 from custom_components.selection.inferer import FeatureInferer
 from custom_components.selection.stdr import embed, source_references
+from custom_components.training.examples import Examples
 from custom_components.tta.comparison.eata import fisher_information
 from custom_components.tta.norms import NormLayers
 
+_MOST_CASES = 200
+
 
 @torch.no_grad()
-def summarise_source(
-    network: nn.Module, spatial_dims: int, examples: Iterable[Mapping[str, Any]]
-) -> dict[str, torch.Tensor]:
+def summarise_source(network: nn.Module, spatial_dims: int, examples: Examples) -> dict[str, torch.Tensor]:
     """Of a 3-D network, ``fisher`` for EATA; of a 2-D one, ``references`` for STDR.
 
     Each example has an ``image`` (4, X, Y, Z) on the network's grid. No label is needed.
     """
+    rows = range(0, len(examples), math.ceil(len(examples) / _MOST_CASES))
     like = next(network.eval().parameters())
-    images = (channels_last(example["image"][None].to(like)) for example in examples)
+    images = (channels_last(examples[row]["image"][None].to(like)) for row in rows)
     if spatial_dims == 2:
         return {"references": source_references(torch.cat([_embeddings(network, image) for image in images]))}
     if not list(NormLayers(network).norms.parameters()):

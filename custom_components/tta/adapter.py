@@ -95,7 +95,10 @@ class Adapter(Inferer):
         """Go on from ``state``. Call ``bind`` first."""
         self.cases_seen = state["cases_seen"]
         for name, part in self._parts().items():
-            part.load_state_dict(copy.deepcopy(state[name]))
+            saved = copy.deepcopy(state[name])
+            if isinstance(part, torch.optim.Optimizer):  # its moments, but this run's rates
+                saved["param_groups"] = part.state_dict()["param_groups"]
+            part.load_state_dict(saved)
 
     def _parts(self) -> dict[str, Any]:
         """Everything that carries state from one case to the next."""

@@ -86,10 +86,6 @@ class VistaPaper(Adapter):
     def adapted_weights(self) -> dict[str, torch.Tensor]:
         return self.teacher.network.state_dict()
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.optimizer.param_groups[0].update(lr=self.learning_rate, betas=self.betas)
-
     def _parts(self) -> dict[str, Any]:
         networks = {"source": self.origin, "student": self.student, "teacher": self.teacher}
         return {name: network.norms for name, network in networks.items()} | {"optimizer": self.optimizer}

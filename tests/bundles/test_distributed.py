@@ -105,7 +105,7 @@ def test_training_keeps_the_replicas_equal_on_different_batches(together, phanto
 
 
 def test_training_without_the_overlay_says_so(phantoms, tmp_path):
-    settings = ["--config_file", *config_files("source_unet", "train"), "--dataset_dir", str(phantoms)]
+    settings = ["--config_file", *config_files("source_unet", "train"), "--dataset_dir", str(phantoms), "--device=cpu"]
     result = torchrun(tmp_path, "-m", "monai.bundle", "run", *settings)
     assert result.returncode
     assert "error: training under torchrun needs the overlay" in result.stderr

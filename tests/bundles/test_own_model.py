@@ -134,16 +134,15 @@ def test_what_is_unsaid_is_asked_for(zoo, changes, message):
 
 
 def test_its_local_paths_are_not_passed_on(zoo, tmp_path):
-    describe(zoo, dataset_dir="/ward/scans", cases=[{"image": "patient-7.nii.gz"}])
+    private = ["/ward/scans", "../Smith/list.json", "Smith.nii.gz", "$glob.glob('/ward/*')", "$@root + '/Smith/t1.nii'"]
+    public = [".nii.gz", "$@bundle_root + '/models/model.pt'", "models/model.pt", "$@a + '/*.nii.gz'", "$1 / 2"]
+    describe(zoo, private=private, public=public, root=".", a=".")
     run("vista_tta", **SETTINGS, method="none")
     pack("shared", "out/bundle", "theirs")
     for bundle in ("out/bundle", "shared/theirs"):
         config = json.loads((tmp_path / bundle / "configs/inference.json").read_text())
-        assert (config["dataset_dir"], config["cases"], config["network_def"]["init_filters"]) == (
-            ".",
-            [{"image": "."}],
-            8,
-        )
+        assert config["private"] == [".", ".", ".", "$glob.glob('.')", "$@root + '.'"]
+        assert config["public"] == public
 
 
 def test_classes_become_regions():

@@ -38,6 +38,8 @@ TABLES = {
     "quotes and backslashes": lines([[f'"{cell}"' for cell in row] for row in ROWS]).replace("/", "\\"),
     "another order and no names": lines([[*row[:0:-1], "note"] for row in ROWS]),
     "a row for each file": lines([["path"], *([path] for files in FILES.values() for path in files)]),
+    "a title like a heading": "Scans,,,,,\n" + lines(ROWS),
+    "named rows for each file": lines([["id", "file"], *([name, path] for name in FILES for path in FILES[name])]),
     "a repeated row": lines([*ROWS, ROWS[1]]),
 }
 
@@ -66,6 +68,17 @@ def test_unnamed_files_take_the_declared_order(tmp_path):
     assert case_of(tmp_path / "whole.nii", "T1,T1c,T2,FLAIR") == second
 
 
+def test_only_a_listed_order_counts_and_names_must_agree_with_it(tmp_path):
+    names = ["pre", "post", "t2", "flair"]
+    write_case(tmp_path / "p", "{}.nii", names, None)
+    content = [{"image": [f"p/{name}.nii" for name in names]}]
+    (case,) = listed(tmp_path, content, "list.json", sequence_order="T1,T1c,T2,FLAIR")
+    assert [source.path.stem for source in case.images.values()] == names
+    assert "named like T2" in listed(tmp_path, content, "list.json", sequence_order="T1,T1c,FLAIR,T2")[0].problem
+    write_case(tmp_path / "q", "{}.nii", "abcd", None)
+    assert "could each be" in listed(tmp_path, "folder\nq", sequence_order="T1,T1c,T2,FLAIR")[0].problem
+
+
 def test_one_name_for_two_cases_gives_two_outputs(folder):
     assert [case.name for case in listed(folder, lines([ROWS[0], *(["x", *row[1:]] for row in ROWS[1:])]))] == [
         "x",
@@ -80,6 +93,7 @@ def test_one_name_for_two_cases_gives_two_outputs(folder):
         (["a", *FILES["b"][:3], ""], "no FLAIR"),
         (["a", *FILES["b"][:3], FILES["b"][0]], "same image"),
         (["a"], "names no scan"),
+        (["a", "", "", "", "", FILES["b"][4]], "names no scan"),
     ],
 )
 def test_a_faulty_row_refuses_its_case_alone(folder, row, message):

@@ -40,6 +40,8 @@ def test_the_loop(phantoms, tmp_path):
         truth = voxels(phantoms / case / f"{case}-seg.nii.gz")
         with pytest.raises(AssertionError, match="cannot be trained on"):
             client.submit(case, save(tmp_path / "wrong.nii.gz", 9 * truth, before.affine))
+        assert client.get("/datastore/")["completed"] == 0
+        assert (tmp_path / f"site/studies/labels/unusable/{case}.nii.gz").exists()
         # Nonsense off the chosen slices, and the values in the order of the client's own segments.
         spoilt = np.array([0, 2, 3, 1], np.uint8)[np.where(np.isin(np.arange(40), slices), truth, 3)]
         names = [
@@ -62,6 +64,7 @@ def test_the_loop(phantoms, tmp_path):
         np.testing.assert_array_equal(client.infer("sfada_net", case)[0].dataobj, after)
         assert (after != before.dataobj).any()
 
+    shutil.rmtree(tmp_path / "site/adaptation")  # as a second, interrupted Train leaves it
     with serving(tmp_path, *command) as client:
         assert client.get("/datastore/")["completed"] == 1
         np.testing.assert_array_equal(client.infer("sfada_net", case)[0].dataobj, after)

@@ -102,6 +102,15 @@ def test_a_network_with_nothing_to_adapt_is_an_error(method):
         adapter(method)(small_images(1)[0], small_unet(norm="instance"))
 
 
+@pytest.mark.parametrize("method", ["vista_paper", "tent"])
+def test_a_continued_stream_takes_its_new_learning_rate(method):
+    network, first, second = small_unet(), adapter(method), adapter(method, learning_rate=0.5)
+    first(small_images(1)[0], network)
+    second.bind(network)
+    second.load_state_dict(first.state_dict())
+    assert second.optimizer.param_groups[0]["lr"] == 0.5
+
+
 def test_none_is_the_network():
     network, (image,) = small_unet(), small_images(1)
     torch.testing.assert_close(adapter("none")(image, network), network(image), atol=1e-4, rtol=1e-4)

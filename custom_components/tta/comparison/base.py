@@ -1,11 +1,14 @@
 """What the comparison methods share."""
 
+import functools
 from typing import Any
 
 import torch
 
 from custom_components.tta.adapter import Adapter
 from custom_components.tta.norms import NormLayers
+
+MOMENTUM_SGD = staticmethod(functools.partial(torch.optim.SGD, momentum=0.9))
 
 
 class NormAdapter(Adapter):

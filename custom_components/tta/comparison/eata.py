@@ -11,7 +11,7 @@ from torch.nn.utils import parameters_to_vector
 from custom_components.arguments import Fraction, Weight, checked
 from custom_components.errors import InputError
 from custom_components.tta.adapter import Summaries
-from custom_components.tta.comparison.base import Memory
+from custom_components.tta.comparison.base import MOMENTUM_SGD, Memory
 from custom_components.tta.comparison.tent import Tent
 from custom_components.tta.losses import logit_entropy
 from custom_components.tta.norms import NormLayers
@@ -30,6 +30,8 @@ class EATA(Tent):
         fisher_weight: β.
         summaries: has F, the source's mean ``fisher_information``, as ``fisher``.
     """
+
+    create_optimizer = MOMENTUM_SGD
 
     @checked
     def __init__(
@@ -68,9 +70,6 @@ class EATA(Tent):
             return loss
         own, source = (parameters_to_vector(part.norms.parameters()) for part in (self.student, self.origin))
         return loss + self.fisher_weight * (self.fisher.to(own) * (own - source).square()).sum()
-
-    def _optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(parameters, self.learning_rate, momentum=0.9)
 
     def _parts(self) -> dict[str, Any]:
         return super()._parts() | {"memory": self.memory}

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from custom_components.arguments import Count, Natural, Weight, checked
 from custom_components.tta.adapter import Prediction
@@ -19,6 +18,8 @@ class Tent(NormAdapter):
     The answer is the forward pass before the last update.
     """
 
+    create_optimizer: Any = torch.optim.Adam
+
     @checked
     def __init__(
         self, steps: Count = 1, learning_rate: Weight = 1e-3, episodic: bool = False, seed: Natural = 0
@@ -28,14 +29,11 @@ class Tent(NormAdapter):
 
     def reset(self) -> None:
         super().reset()
-        self.optimizer = self._optimizer(self.student.unfreeze())
+        self.optimizer = self.create_optimizer(self.student.unfreeze(), self.learning_rate)
 
     def loss(self, logits: torch.Tensor) -> torch.Tensor | None:
         """None skips the update."""
         return logit_entropy(logits).mean()
-
-    def _optimizer(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.Adam(parameters, self.learning_rate)
 
     def _parts(self) -> dict[str, Any]:
         return super()._parts() | {"optimizer": self.optimizer}

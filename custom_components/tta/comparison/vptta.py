@@ -61,7 +61,7 @@ class VPTTA(NormAdapter):
             with torch.enable_grad():
                 descend(self.optimizer, self._forward(image, box)[1])
         for name, entry in (("amplitudes", amplitudes), ("prompts", self.prompt.clone())):
-            self.memory[name] = [*self.memory[name], entry][-_REMEMBERED:]
+            self.memory[name] = [*self.memory[name], entry.cpu()][-_REMEMBERED:]
         return Prediction(self._forward(image, box)[0], self.source(image))
 
     def _forward(self, image: torch.Tensor, box: LowFrequencies) -> tuple[torch.Tensor, torch.Tensor]:
