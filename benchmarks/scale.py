@@ -38,10 +38,8 @@ def main(
                     read_json(output / "run.json")["seconds"] / count,
                     (output / "report.html").stat().st_size,
                 )
-                print(
-                    f"{bundle}, {count} cases: {each:.2f} s a case, peak {whole.peak_gb:.2f} GB, report {report / 1e6:.1f} MB",
-                    flush=True,
-                )
+                sizes = f"peak {whole.peak_gb:.2f} GB, report {report / 1e6:.1f} MB"
+                print(f"{bundle}, {count} cases: {each:.2f} s a case, {sizes}", flush=True)
 
 
 if __name__ == "__main__":

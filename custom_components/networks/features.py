@@ -25,7 +25,7 @@ def forward_with_features(network: nn.Module, slices: Tensor) -> tuple[Tensor, F
 
     def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
         maps["last"] = inputs[0]
-        if inputs[0].shape[2:].numel() <= maps.get("deepest", slices).shape[2:].numel():
+        if inputs[0].shape[2:].numel() <= maps.setdefault("deepest", inputs[0]).shape[2:].numel():
             maps["deepest"] = inputs[0]
 
     with contextlib.ExitStack() as hooks:

@@ -14,6 +14,7 @@ from torch import nn
 
 from custom_components.arguments import Natural, checked
 from custom_components.performance import channels_last, keep_freed_memory, rectify_in_place
+from custom_components.tta.convolution import prefer_onednn
 
 #: What training records of the source's cases for the methods that need it, by name.
 Summaries = Mapping[str, torch.Tensor]
@@ -75,7 +76,8 @@ class Adapter(Inferer):
         """Start a stream on ``network``, unless that is the current one's."""
         if self._bound is None or self._bound() is not network:
             keep_freed_memory()
-            self.source = rectify_in_place(channels_last(copy.deepcopy(network))).eval().requires_grad_(False)
+            tuned = prefer_onednn(rectify_in_place(channels_last(copy.deepcopy(network))))
+            self.source = tuned.eval().requires_grad_(False)
             self.reset()
             self._bound = weakref.ref(network)
 

@@ -134,14 +134,14 @@ def test_what_is_unsaid_is_asked_for(zoo, changes, message):
 
 
 def test_its_local_paths_are_not_passed_on(zoo, tmp_path):
-    private = ["/ward/scans", "../Smith/list.json", "Smith.nii.gz", "$glob.glob('/ward/*')", "$@root + '/Smith/t1.nii'"]
+    private = ["/ward/scans", "../Smith/list.json", "Smith.nii.gz", "$glob.glob('/ward/*')", "$@a + '/Smith/t1.nii'"]
     public = [".nii.gz", "$@bundle_root + '/models/model.pt'", "models/model.pt", "$@a + '/*.nii.gz'", "$1 / 2"]
-    describe(zoo, private=private, public=public, root=".", a=".")
+    describe(zoo, private=private, public=public, a=".")
     run("vista_tta", **SETTINGS, method="none")
     pack("shared", "out/bundle", "theirs")
     for bundle in ("out/bundle", "shared/theirs"):
         config = json.loads((tmp_path / bundle / "configs/inference.json").read_text())
-        assert config["private"] == [".", ".", ".", "$glob.glob('.')", "$@root + '.'"]
+        assert config["private"] == [".", ".", ".", "$glob.glob('.')", "$@a + '.'"]
         assert config["public"] == public
 
 

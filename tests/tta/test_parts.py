@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -5,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from custom_components.tta.convolution import prefer_onednn
 from custom_components.tta.lfccs import AmplitudeSwap
 from custom_components.tta.losses import confidence_gate, pseudo_label_loss, view_variance
 from custom_components.tta.ugps import PAPER_VOXEL_MM, binary_entropy, dilate, dilation_size, uncertain_region
@@ -60,3 +62,14 @@ def test_no_voxel_kept_is_zero_loss_and_zero_gradient():
     loss.backward()
     assert loss == 0
     assert not logits.grad.any()
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (1, 1), (3, 2), ((3, 1, 5), 1), (2, 1)])
+def test_the_fast_convolution_has_torchs_values_and_gradients(kernel, stride):
+    torch.manual_seed(0)
+    sizes = (kernel,) * 3 if isinstance(kernel, int) else kernel
+    plain = torch.nn.Conv3d(3, 5, sizes, stride, [size // 2 for size in sizes]).requires_grad_(False)
+    image, results = torch.randn(1, 3, 6, 7, 8, requires_grad=True), []
+    for layer in (plain, prefer_onednn(copy.deepcopy(plain))):
+        results.append((output := layer(image), torch.autograd.grad(output.sin().sum(), image)))
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
