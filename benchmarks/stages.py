@@ -1,5 +1,7 @@
 """Each stage, from Python, beside its plain equivalent or its floor."""
 
+import contextlib
+import io
 import itertools
 import time
 from pathlib import Path
@@ -56,9 +58,10 @@ def one_case(scans: Path, scratch: Path) -> None:
     data = {"scan": scan, "placement": placement, "pred": adapter(image[None], model.network)[0]}
     source = spatial(paths)["image"]
     logits = model.network(normalise(source.clone())[None])[0]
-    plain = seconds(lambda: after({"source": source, "pred": logits.clone()}, end=4))
+    plain = seconds(lambda: after({"image": source, "pred": logits.clone()}, end=4))
     row("back to the input's grid", seconds(lambda: ToMaskd()(data)), plain, "Invertd")
-    result, mask = ToMaskd()(data), after({"source": source, "pred": logits.clone()}, end=4)["pred"]
+    result, mask = ToMaskd()(data), after({"image": source, "pred": logits.clone()}, end=4)["pred"]
+    np.testing.assert_equal(mask.shape[1:], result["pred"].shape)
     ours = seconds(lambda: write_nifti(scratch / "mask.nii.gz", result["pred"], scan.geometry.header))
     row("writing", ours, seconds(lambda: after({"pred": mask}, start=4)), "SaveImaged")
 
@@ -138,7 +141,9 @@ def _steps(engine: Any, count: int = 12) -> tuple[float, float]:
     for event, times in marks.items():
         engine.add_event_handler(event, lambda _, times=times: times.append(time.perf_counter()))
     engine.add_event_handler(Events.ITERATION_COMPLETED(once=count + 2), engine.interrupt)
-    engine.run()
+    engine.logger.disabled = True  # Ignite reports an engine that is never resumed as an error.
+    with contextlib.redirect_stderr(io.StringIO()):
+        engine.run()
     asked, started, ended = (np.array(times[2 : count + 2]) for times in marks.values())
     return float((ended - asked).mean()), float((started - asked).mean())
 

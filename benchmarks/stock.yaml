@@ -20,7 +20,7 @@ spatial:
   _target_: Compose
   transforms:
     - {_target_: LoadImaged, keys: image, ensure_channel_first: true}
-    - {_target_: Orientationd, keys: image, axcodes: RAS}
+    - {_target_: Orientationd, keys: image, axcodes: RAS, labels: null}
     - {_target_: CropForegroundd, keys: image, source_key: image}
     - {_target_: Spacingd, keys: image, pixdim: [2, 2, 2], dtype: $torch.float32}
     - {_target_: SpatialPadd, keys: image, spatial_size: [80, 96, 80]}
@@ -37,10 +37,10 @@ postprocessing:
   _target_: Compose
   transforms:
     - {_target_: Activationsd, keys: pred, sigmoid: true}
-    - {_target_: Invertd, keys: pred, transform: "@spatial", orig_keys: source, nearest_interp: false}
+    - {_target_: Invertd, keys: pred, transform: "@spatial", orig_keys: image, nearest_interp: false}
     - {_target_: AsDiscreted, keys: pred, threshold: 0.5}
     - {_target_: Lambdad, keys: pred, func: "$lambda x: torch.where(x[:1] > 0, 3, torch.where(x[1:2] > 0, 1, 2 * x[2:]))"}
     - {_target_: SaveImaged, keys: pred, output_dir: "@output_dir", output_dtype: uint8, resample: false, print_log: false}
 run:
   - $@network.eval().requires_grad_(False).load_state_dict(torch.load(@weights, weights_only=True))
-  - "$[@postprocessing({'source': item['image'], 'pred': @network(@normalise(item['image'].clone())[None])[0]}) and None for item in torch.utils.data.DataLoader(@dataset, None, num_workers=@num_workers, collate_fn=dict)]"
+  - "$[@postprocessing({'image': item['image'], 'pred': @network(@normalise(item['image'].clone())[None])[0]}) and None for item in torch.utils.data.DataLoader(@dataset, None, num_workers=@num_workers, collate_fn=dict)]"

@@ -86,4 +86,4 @@ def write_nifti(path: Path, voxels: np.ndarray, like: nib.Nifti1Header) -> None:
     image = kind(voxels, None, dtype=voxels.dtype)
     for field in _GEOMETRY_FIELDS:
         image.header[field] = like[field]
-    write_bytes(path, igzip.compress(image.to_bytes(), mtime=0))
+    write_bytes(path, igzip.compress(image.to_bytes(), compresslevel=1, mtime=0))

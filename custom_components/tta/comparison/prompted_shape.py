@@ -26,9 +26,9 @@ class Prompts(nn.Module):
         back = nn.Conv3d(64, len(SEQUENCES), 1)
         for parameter in back.parameters():
             nn.init.zeros_(parameter)
-        self.decorator = nn.Sequential(
-            nn.Conv3d(len(SEQUENCES), 64, 1), nn.GroupNorm(64, 64, affine=False), nn.ReLU(inplace=True), back
-        )
+        # On one case this is instance norm, and its gradient is several times as fast.
+        norm = nn.BatchNorm3d(64, affine=False, track_running_stats=False)
+        self.decorator = nn.Sequential(nn.Conv3d(len(SEQUENCES), 64, 1), norm, nn.ReLU(inplace=True), back)
         self.bank = nn.Parameter(torch.zeros(1, channels, 5, 6, 5))
         self.query, self.key, self.value = (
             nn.Conv3d(channels, channels, 3, padding=1, groups=channels, bias=False) for _ in range(3)
