@@ -57,10 +57,10 @@ def test_the_paper_overlay_gives_the_published_network():
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_training_writes_a_bundle_that_selects_and_segments(phantoms, tmp_path, device):
-    tiny = {"network_def#width": 4, "spacing": [5, 5, None], "size": [32, 32, 1], "device": device}
-    run("sfada_net", "train", dataset_dir=phantoms, output_dir="out", max_epochs=12, learning_rate=0.01, **tiny)
+    tiny = {"network_def#width": 8, "spacing": [5, 5, None], "size": [32, 32, 1], "device": device}
+    run("sfada_net", "train", dataset_dir=phantoms, output_dir="out", max_epochs=25, learning_rate=0.01, **tiny)
     losses = [float(row["loss"]) for row in table(tmp_path / "out/curves.csv")]
-    assert fmean(losses[-3:]) < fmean(losses[:3])
+    assert fmean(losses[-5:]) < 0.8 * fmean(losses[:5])
     run(tmp_path / "out/bundle", dataset_dir=phantoms, output_dir="masks", device=device)
     run(
         "rugs_selection", dataset_dir=phantoms, source_bundle="out/bundle", output_dir="chosen", budget=2, device=device

@@ -56,33 +56,19 @@ output:
   output_dir: "@output_dir"
   overwrite: "@overwrite"
 
-preprocessing:
-  _target_: monai.transforms.Compose
-  transforms:
-    - _target_: custom_components.transforms.LoadCased
-      allow_missing: "@allow_missing"
-    - _target_: custom_components.transforms.SimulateSited
-      site: "@simulate_site"
-      seed: "@seed"
-    - _target_: custom_components.transforms.ToNetworkGridd
-      grid: $@model.grid
-    - _target_: custom_components.transforms.ToExampled
 optimizer:
   _target_: torch.optim.AdamW
   params: $@network.parameters()
   lr: "@learning_rate"
   weight_decay: 0.05
-curves:
-  _target_: custom_components.handlers.Curves
-  output: "@output"
-  validator: "@validate#evaluator"
-  val_interval: "@val_interval"
+curves: "@train#handlers#0"  # MONAI's check_properties admits no reference among the handlers
 
 validate:
+  preprocessing: "@train#preprocessing"
   dataset:
     _target_: custom_components.training.Examples
     data: $@cohort.validation
-    transform: "@preprocessing"
+    transform: "@validate#preprocessing"
     cache_gb: "@cache_gb"
   dataloader:
     _target_: custom_components.training.example_loader
@@ -98,10 +84,21 @@ validate:
     inferer: "@validate#inferer"
 
 train:
+  preprocessing:
+    _target_: monai.transforms.Compose
+    transforms:
+      - _target_: custom_components.transforms.LoadCased
+        allow_missing: "@allow_missing"
+      - _target_: custom_components.transforms.SimulateSited
+        site: "@simulate_site"
+        seed: "@seed"
+      - _target_: custom_components.transforms.ToNetworkGridd
+        grid: $@model.grid
+      - _target_: custom_components.transforms.ToExampled
   dataset:
     _target_: custom_components.training.Examples
     data: $@cohort.training
-    transform: "@preprocessing"
+    transform: "@train#preprocessing"
     cache_gb: "@cache_gb"
   dataloader:
     _target_: custom_components.training.example_loader
@@ -119,12 +116,15 @@ train:
   loss:
     _target_: custom_components.training.ClassLoss
   handlers:
+    - _target_: custom_components.handlers.Curves
+      output: "@output"
+      validator: "@validate#evaluator"
+      val_interval: "@val_interval"
     - _target_: custom_components.handlers.Reseed
       seed: "@seed"
     - _target_: custom_components.handlers.PolynomialDecay
       optimizer: "@optimizer"
       warm_up: "@warm_up"
-    - "@curves"
     - _target_: custom_components.handlers.Resume
       output: "@output"
       parts: {network: "@network", optimizer: "@optimizer", curves: "@curves"}
