@@ -78,6 +78,16 @@ def save(path, array, affine, edit=None):
     return path
 
 
+def changed(transform=lambda voxels: voxels, affine=None, kind=nib.Nifti1Image):
+    return lambda image: kind(transform(np.asarray(image.dataobj)), image.affine if affine is None else affine)
+
+
+def in_metres(image):
+    image = nib.Nifti1Image(image.dataobj, np.diag([1e-3, 1e-3, 1e-3, 1]) @ image.affine)
+    image.header.set_xyzt_units("meter")
+    return image
+
+
 def write_case(folder, pattern="case-{}.nii.gz", names=NAMES_2023, scheme="brats2023", edit=None, seed=0, label="seg"):
     image, levels, affine = phantom(seed)
     for name, volume in zip(names, image, strict=True):

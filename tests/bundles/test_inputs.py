@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from tests.support import NAMES_2023, chosen, masks, phantom, run, save, table, voxels, write_case
+from tests.support import NAMES_2023, changed, chosen, in_metres, masks, phantom, run, save, table, voxels, write_case
 
 IMAGE, LEVELS, AFFINE = phantom()
 NAMINGS = [NAMES_2023, ("t1", "t1ce", "t2", "flair"), ("T1", "T1GD", "T2", "FLAIR")]
@@ -28,16 +28,6 @@ def in_world(path, affine=AFFINE):
     inside = ((indices >= 0) & (indices < image.shape)).all(axis=1)
     assert image.get_data_dtype() == np.uint8
     return (voxels(path)[tuple((indices * inside[:, None]).T)] * inside).reshape(LEVELS.shape)
-
-
-def changed(transform=lambda voxels: voxels, affine=AFFINE, kind=nib.Nifti1Image):
-    return lambda image: kind(transform(np.asarray(image.dataobj)), affine)
-
-
-def in_metres(image):
-    image = nib.Nifti1Image(image.dataobj, np.diag([1e-3, 1e-3, 1e-3, 1]) @ AFFINE)
-    image.header.set_xyzt_units("meter")
-    return image
 
 
 FORMS = {

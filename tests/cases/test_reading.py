@@ -12,7 +12,7 @@ from custom_components.cases import SCHEMES, find_cases, read_label, read_scan, 
 from custom_components.cases.schemes import encode
 from custom_components.errors import CaseRefusedError
 from custom_components.transforms import Grid
-from tests.support import phantom, save, write_case
+from tests.support import changed, in_metres, phantom, save, write_case
 
 IMAGE, LEVELS, AFFINE = phantom()
 GRID = Grid([48, 48, 48], [4, 4, 4])
@@ -42,16 +42,6 @@ def test_every_axis_order_reads_the_same_and_is_written_back(tmp_path, clean, or
     written, label = nib.load(tmp_path / "out.nii.gz"), nib.load(tmp_path / "case-seg.nii")
     np.testing.assert_array_equal(written.dataobj, label.dataobj)
     np.testing.assert_array_equal(written.affine, label.affine)
-
-
-def changed(transform=lambda voxels: voxels, affine=AFFINE, kind=nib.Nifti1Image):
-    return lambda image: kind(transform(np.asarray(image.dataobj)), affine)
-
-
-def in_metres(image):
-    image = nib.Nifti1Image(image.dataobj, np.diag([1e-3, 1e-3, 1e-3, 1]) @ AFFINE)
-    image.header.set_xyzt_units("meter")
-    return image
 
 
 OBLIQUE = nib.affines.from_matvec(Rotation.from_euler("xyz", [12, -9, 20], degrees=True).as_matrix()) @ AFFINE
