@@ -9,7 +9,7 @@ from torch import Tensor
 from custom_components.errors import check_choice
 from custom_components.selection.coreset import CoresetSelector
 from custom_components.selection.random import RandomSelector
-from custom_components.selection.rugs import RUASelector, RUGSSelector
+from custom_components.selection.rugs import PaperRUGSSelector, RUASelector, RUGSSelector
 from custom_components.selection.selector import Selector
 from custom_components.selection.stdr import STDRSelector
 from custom_components.selection.ugtst import UGTSTSelector
@@ -17,6 +17,7 @@ from custom_components.selection.uncertainty import EntropySelector, LeastConfid
 
 SELECTORS: dict[str, type[Selector]] = {
     "rugs": RUGSSelector,
+    "rugs_paper": PaperRUGSSelector,
     "random": RandomSelector,
     "rua": RUASelector,
     "least_confidence": LeastConfidenceSelector,

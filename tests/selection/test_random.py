@@ -21,5 +21,5 @@ class TestRandom(SelectorContract):
 
 
 def test_an_unknown_method_lists_the_known_ones():
-    with pytest.raises(InputError, match="rugs, random"):
+    with pytest.raises(InputError, match="rugs, rugs_paper, random"):
         create_selector("rug")

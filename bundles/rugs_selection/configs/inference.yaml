@@ -4,7 +4,7 @@ dataset_dir: null              # the folder of cases, or a data list; without it
 output_dir: null               # default: outputs/rugs_selection/<fingerprint of inputs and settings>
 source_bundle: "@bundle_root"  # the bundle folder whose model is used
 budget: 0.05                   # a fraction of the slices that hold brain, a count, or all
-method: rugs                   # rugs, rua, random, least_confidence, entropy, coreset, stdr or ugtst
+method: rugs                   # rugs, rugs_paper, rua, random, least_confidence, entropy, coreset, stdr or ugtst
 earlier_selections: null       # the selection.csv of the round before, or a list of them
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 output_scheme: brats2023       # the values written in the drafts
@@ -99,7 +99,7 @@ evaluator:
 
 # For MONAI Label: the options in its client, and its reply.
 displayable_configs:
-  method: [rugs, rua, random, least_confidence, entropy, coreset, stdr, ugtst]
+  method: [rugs, rugs_paper, rua, random, least_confidence, entropy, coreset, stdr, ugtst]
   budget: 0.05
   sequence_order: ""
 postprocessing:

@@ -19,22 +19,22 @@ device: auto              # auto, cpu, cuda or cuda:N
 seed: 0                   # the first seed, where seeds is a count
 
 presets:
-  table2: [source_only, random, least_confidence, coreset, stdr, ugtst, rugs, target_only, full]
+  table2: [source_only, random, least_confidence, coreset, stdr, ugtst, rugs_paper, rugs, target_only, full]
   table8:
     pseudo_labels: {}
     entropy: {}
     rua: {}
-    rua_coreset: {method: rugs, selection#selector#alpha: 1}
-    rugs: {}
+    rua_coreset: {method: rugs_paper, selection#selector#alpha: 1}
+    rugs_paper: {}
   budget:
     source_only: {}
     rugs: {sweep: {budget: [0.01, 0.05, 0.1]}}
   pool_size:
     source_only: {}
-    rugs: {sweep: {selection#selector#candidate_factor: [1, 3, 5, 7, 9]}}
+    rugs_paper: {sweep: {selection#selector#candidate_factor: [1, 3, 5, 7, 9]}}
   alpha:
     source_only: {}
-    rugs: {sweep: {selection#selector#alpha: [0.1, 0.3, 0.5, 0.7, 0.9]}}
+    rugs_paper: {sweep: {selection#selector#alpha: [0.1, 0.3, 0.5, 0.7, 0.9]}}
   backbones:
     rugs: {sweep: {backbone: [sfada_net, unet, unetr, swin_unetr]}}
   modules:
