@@ -94,12 +94,12 @@ def k_means_split(values: np.ndarray) -> int:
 
 
 def rua_rate(source: str | None, made_up: int, every: int) -> None:
-    """Ours scores all slices, without skipping (as `rugs` does) and with it; the plain reference scores one in ``every``."""
+    """Ours scores all slices, without and with skipping; the plain reference scores one in ``every``."""
     cases = predictions(source, made_up)
     pool_size = sum(len(brain) for _, brain in cases)
     selectors = {
-        "ours": create_selector("rugs_paper"),
-        "ours, skipping": create_selector("rugs_paper", max_pool_size=round(1.1 * pool_size)),
+        "ours": create_selector("rugs"),
+        "ours, skipping": create_selector("rugs", max_pool_size=round(1.1 * pool_size)),
     }
     seconds = dict.fromkeys(["plain", *selectors], 0.0)
     plain_scores, our_scores = [], []

@@ -1,4 +1,4 @@
-"""RUGS, region-level uncertainty-guided sample selection: RUA scores the slices and UGCS picks among them."""
+"""RUGS, region-level uncertainty-guided sample selection: RUA shortlists slices and UGCS picks among them."""
 
 import heapq
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +30,7 @@ class RUASelector(Selector):
         shared: the keywords of :class:`Selector`.
     """
 
-    candidate_factor: int | None = 1
+    candidate_factor = 1
 
     @checked
     def __init__(
@@ -57,7 +57,7 @@ class RUASelector(Selector):
 
     def _entry_score(self) -> float:
         """A score that every candidate will reach, whatever cases are still to come."""
-        if self.candidate_factor is None or (self.max_pool_size is None and not isinstance(self.budget, int)):
+        if self.max_pool_size is None and not isinstance(self.budget, int):
             return 0.0
         candidates = self.candidate_factor * budget_count(self.budget, self.max_pool_size or 0)
         return heapq.nlargest(candidates, self._scores)[-1] if 0 < candidates <= len(self._scores) else 0.0
@@ -82,7 +82,7 @@ class RUASelector(Selector):
         }
 
     def _choose(self, ranked: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Choice]:
-        candidates = ranked[: self.candidate_factor * count] if self.candidate_factor else ranked
+        candidates = ranked[: self.candidate_factor * count]
         for entry, scored in zip(candidates, self._stack("scored", candidates), strict=True):
             if not scored:
                 raise InputError(
@@ -104,16 +104,16 @@ class RUASelector(Selector):
 
 
 class RUGSSelector(RUASelector):
-    """:func:`ugcs` on the :class:`RUA` scores of all slices, led by distance.
+    """For a budget of M slices, the 5·M highest :class:`RUA` scores are the candidates, and :func:`ugcs` picks M.
 
-    The most uncertain slices alone are a skewed sample of a site, and a model that is adapted on them does worse.
+    By default it picks by distance alone: the candidates are all uncertain already.
 
     A choice's facts include the ``distance`` to the nearest slice chosen before it. The very first choice has none,
     nor has any when the budget takes every candidate: those are ranked by score.
 
     Args:
         alpha, rescale_scores: see :func:`ugcs`.
-        candidate_factor: only the highest scores are candidates, this many for each slice of the budget.
+        candidate_factor: the candidates for each slice of the budget.
         feature_grid: the side that the deepest maps are averaged down to. The authors' release keeps all 14.
         shared: the keywords of :class:`RUASelector`.
     """
@@ -122,10 +122,10 @@ class RUGSSelector(RUASelector):
     def __init__(
         self,
         *,
-        alpha: Fraction = 0.9,
+        alpha: Fraction = 1.0,
         rescale_scores: bool = True,
-        candidate_factor: Count | None = None,
-        feature_grid: Count = 1,
+        candidate_factor: Count = 5,
+        feature_grid: Count = 2,
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
@@ -145,7 +145,7 @@ class RUGSSelector(RUASelector):
 
 
 class PaperRUGSSelector(RUGSSelector):
-    """RUGS as published: for a budget of M, the 5·M highest scores are the candidates, and score weighs as distance."""
+    """RUGS as published, where a candidate's score weighs as much as its distance."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**{"alpha": 0.5, "candidate_factor": 5, "feature_grid": 2} | options)
+    def __init__(self, *, alpha: float = 0.5, **shared: Any) -> None:
+        super().__init__(alpha=alpha, **shared)

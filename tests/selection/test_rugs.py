@@ -10,7 +10,7 @@ from tests.selection.contract import SPACING, SelectorContract, cohort, places
 
 class TestRUGS(SelectorContract):
     method = "rugs"
-    defaults = (("alpha", 0.9), ("candidate_factor", None), ("feature_grid", 1))
+    alpha = 1.0
 
     @pytest.mark.parametrize(
         "options",
@@ -22,21 +22,19 @@ class TestRUGS(SelectorContract):
         ],
     )
     def test_is_ugcs_on_the_highest_rua_scores(self, options):
-        settings = dict(self.defaults) | options
-
         def among(*names):
-            return {name: settings[name] for name in names if name in settings}
+            return {name: options[name] for name in names if name in options}
 
         rua = RUA(SPACING, **among("segments", "compactness", "min_fraction", "min_regions"))
         pool = [
-            (rua.explain(p, mask), (case, index), adaptive_avg_pool2d(f, settings["feature_grid"]).flatten())
+            (rua.explain(p, mask), (case, index), adaptive_avg_pool2d(f, options.get("feature_grid", 2)).flatten())
             for case, inputs in cohort().items()
             for index, p, f, mask in zip(*inputs, strict=True)
         ]
         pool.sort(key=lambda entry: -entry[0].score)
-        maps, names, features = zip(*pool[: 5 * (settings["candidate_factor"] or len(pool))], strict=True)
+        maps, names, features = zip(*pool[: 5 * options.get("candidate_factor", 5)], strict=True)
         scores = torch.tensor([found.score for found in maps], dtype=torch.float64)
-        rows = plain_ugcs(torch.stack(features), scores, 5, **among("alpha", "rescale_scores"))
+        rows = plain_ugcs(torch.stack(features), scores, 5, **{"alpha": self.alpha} | among("alpha", "rescale_scores"))
 
         choices = self.select(budget=5, **options)
         assert places(choices) == [names[row] for row in rows]
@@ -56,6 +54,21 @@ class TestRUGS(SelectorContract):
     def test_ties_go_by_case_then_slice(self):
         same = [1, 0], torch.full((2, 2, 8, 8), 0.5), torch.full((2, 3, 2, 2), 0.1), torch.ones(2, 8, 8)
         assert places(self.select(dict.fromkeys("ba", same), budget=3)) == [("a", 0), ("a", 1), ("b", 0)]
+
+    def test_skipping_saves_work_and_keeps_the_choices(self):
+        earlier = places(self.select(budget=3))
+        skipping = self.observed(budget=0.05, max_pool_size=40, labelled=earlier)
+        thorough = self.observed(budget=0.05, labelled=earlier)
+        assert all(summary["scored"].all() for summary in thorough.summaries.values())
+        assert sum(int((~summary["scored"]).sum()) for summary in skipping.summaries.values()) >= 5
+        assert skipping.select() == thorough.select()
+
+    def test_summaries_that_skipped_too_much_for_this_budget_are_refused(self):
+        larger = self.create(budget=20)
+        for case, summary in self.observed(budget=1).summaries.items():
+            larger.add(case, summary)
+        with pytest.raises(InputError, match="observe the cases again"):
+            larger.select()
 
     @pytest.mark.parametrize(
         ("key", "value"),
@@ -77,19 +90,4 @@ class TestRUGS(SelectorContract):
 
 class TestPaperRUGS(TestRUGS):
     method = "rugs_paper"
-    defaults = (("alpha", 0.5), ("candidate_factor", 5), ("feature_grid", 2))
-
-    def test_skipping_saves_work_and_keeps_the_choices(self):
-        earlier = places(self.select(budget=3))
-        skipping = self.observed(budget=0.05, max_pool_size=40, labelled=earlier)
-        thorough = self.observed(budget=0.05, labelled=earlier)
-        assert all(summary["scored"].all() for summary in thorough.summaries.values())
-        assert sum(int((~summary["scored"]).sum()) for summary in skipping.summaries.values()) >= 5
-        assert skipping.select() == thorough.select()
-
-    def test_summaries_that_skipped_too_much_for_this_budget_are_refused(self):
-        larger = self.create(budget=20)
-        for case, summary in self.observed(budget=1).summaries.items():
-            larger.add(case, summary)
-        with pytest.raises(InputError, match="observe the cases again"):
-            larger.select()
+    alpha = 0.5

@@ -24,7 +24,7 @@ presets:
     pseudo_labels: {}
     entropy: {}
     rua: {}
-    rua_coreset: {method: rugs_paper, selection#selector#alpha: 1}
+    rugs: {}
     rugs_paper: {}
   budget:
     source_only: {}
@@ -34,7 +34,7 @@ presets:
     rugs_paper: {sweep: {selection#selector#candidate_factor: [1, 3, 5, 7, 9]}}
   alpha:
     source_only: {}
-    rugs_paper: {sweep: {selection#selector#alpha: [0.1, 0.3, 0.5, 0.7, 0.9]}}
+    rugs: {sweep: {selection#selector#alpha: [0.1, 0.3, 0.5, 0.7, 0.9, 1]}}
   backbones:
     rugs: {sweep: {backbone: [sfada_net, unet, unetr, swin_unetr]}}
   modules:
