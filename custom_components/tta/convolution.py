@@ -13,8 +13,11 @@ from torch.autograd.function import once_differentiable
 def prefer_onednn(network: nn.Module) -> nn.Module:
     """Change the ordinary ``Conv3d`` layers in place. Their parameters and results stay as they are."""
     for layer in network.modules() if torch.backends.mkldnn.is_available() else ():
-        is_ordinary = type(layer) is nn.Conv3d and layer.padding_mode == "zeros" and layer.groups == 1
-        if is_ordinary and layer.dilation == (1, 1, 1) and layer.padding == tuple(k // 2 for k in layer.kernel_size):
+        if (
+            type(layer) is nn.Conv3d
+            and (layer.padding_mode, layer.groups, layer.dilation) == ("zeros", 1, (1, 1, 1))
+            and layer.padding == tuple(size // 2 for size in layer.kernel_size)
+        ):
             layer.__class__ = _Conv3d
     return network
 
