@@ -31,6 +31,7 @@ PROCESSES.set_forkserver_preload(
 def child(folder, arguments, settings, stop, write):
     """Run a bundle offline, and ``stop`` it in the middle of file number ``write``."""
     os.chdir(folder)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     sys.stderr = (folder / "stderr.txt").open("w", buffering=1)
     sys.addaudithook(lambda event, _: event.startswith("socket.") and event != "socket.gethostname" and os._exit(77))
     torch.set_num_threads(1)
