@@ -18,6 +18,7 @@ class Client:
     def __init__(self, port, folder):
         self.url, self.folder, self.session = f"http://127.0.0.1:{port}", folder, requests.Session()
         self.session.trust_env = False
+        self.session.headers["Connection"] = "close"  # after an error the server drops a kept one, at its own time
 
     def request(self, verb, path, **options):
         reply = self.session.request(verb, self.url + path, timeout=600, **options)
