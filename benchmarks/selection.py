@@ -23,7 +23,7 @@ from torch.nn.functional import interpolate
 from custom_components.bundling import load_model
 from custom_components.cases import find_cases, read_scan
 from custom_components.networks import AxialInferer
-from custom_components.performance import keep_freed_memory
+from custom_components.runtime import keep_freed_memory
 from custom_components.selection import create_selector
 from custom_components.selection.rua import FIELD_MM
 from custom_components.selection.ugcs import ugcs

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from benchmarks.timing import seconds
 from custom_components.networks import SFADANet
-from custom_components.performance import keep_freed_memory
+from custom_components.runtime import keep_freed_memory
 from tests.reference.sfada_net import PlainSFADANet
 
 

@@ -21,9 +21,9 @@ from custom_components.bundling.stages import stage_parser
 from custom_components.cases import find_cases, read_label, read_scan, write_nifti
 from custom_components.metrics import score_regions
 from custom_components.networks import AxialInferer
-from custom_components.performance import channels_last
 from custom_components.regions import to_regions
 from custom_components.reports import case_figure
+from custom_components.runtime import channels_last
 from custom_components.selection import SELECTORS, create_selector
 from custom_components.selection.inferer import FeatureInferer, observe_scan
 from custom_components.transforms import ToMaskd

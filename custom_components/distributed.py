@@ -9,7 +9,7 @@ from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from custom_components.errors import InputError
-from custom_components.performance import channels_last
+from custom_components.runtime import channels_last
 
 
 def join() -> None:

@@ -3,12 +3,12 @@
 from custom_components.arguments import pick_device
 from custom_components.bundling.chain import SiteAdaptation
 from custom_components.bundling.cohort import Cohort, TrainingCohort
-from custom_components.bundling.launch import launch
-from custom_components.bundling.model import Model
+from custom_components.bundling.launcher import launch
 from custom_components.bundling.rounds import EarlierSelections, load_annotations
 from custom_components.bundling.run_folder import RunFolder
-from custom_components.bundling.sources import load_model, model_to_train
 from custom_components.bundling.workflow import bundle_root
+from custom_components.models.model import Model
+from custom_components.models.sources import load_model, model_to_train
 
 __all__ = [
     "Cohort",

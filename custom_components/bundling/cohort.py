@@ -17,7 +17,7 @@ from custom_components.cases import Case, find_cases, write_phantoms
 from custom_components.cases.checks import check_headers, check_label
 from custom_components.errors import CaseRefusedError, InputError
 from custom_components.files import file_hash, write_bytes
-from custom_components.transforms import SiteShift
+from custom_components.imaging.shifts import SiteShift
 
 logger = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ import filelock
 
 from custom_components import __version__, distributed
 from custom_components.arguments import Location, checked
-from custom_components.bundling.configs import PLACES
 from custom_components.bundling.workflow import current_config
 from custom_components.cases.discovery import OUTPUT_MARK
 from custom_components.errors import InputError
 from custom_components.files import file_hash, write_json
+from custom_components.models.configs import PLACES
 from custom_components.reports import write_report
 
 FORMAT_VERSION = 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from monai.bundle import ConfigParser
 
-from custom_components.bundling.launch import prepare
+from custom_components.bundling.launcher import prepare
 from custom_components.bundling.run_folder import RunFolder
 from custom_components.errors import InputError
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from custom_components.cases.case import Case
 from custom_components.errors import CaseRefusedError, find_cause
-from custom_components.performance import one_ahead
+from custom_components.runtime import one_ahead
 
 
 def load_cases(cases: Sequence[Case], transform: Callable[[Any], Any]) -> Iterator[dict[str, Any]]:

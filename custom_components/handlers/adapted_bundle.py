@@ -7,8 +7,8 @@ from ignite.engine import Engine, Events
 
 from custom_components import distributed
 from custom_components.bundling import Model, RunFolder
-from custom_components.bundling.export import write_bundle
-from custom_components.bundling.model import FORMAT_VERSION
+from custom_components.models.export import write_bundle
+from custom_components.models.model import FORMAT_VERSION
 from custom_components.tta import Adapter
 
 logger = logging.getLogger(__name__)

@@ -13,14 +13,14 @@ from custom_components.annotation import read_selection
 from custom_components.annotation.returned import read_returned
 from custom_components.annotation.slicer import level_named
 from custom_components.bundling import Cohort, load_model
-from custom_components.bundling.export import write_bundle
-from custom_components.bundling.foreign import ForeignModel
 from custom_components.bundling.stages import SHIPPED, run_stage
 from custom_components.cases import read_scan, write_nifti
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import decode, encode
 from custom_components.errors import InputError
 from custom_components.files import read_json, read_table, write_bytes, write_folder, write_json
+from custom_components.models.export import write_bundle
+from custom_components.models.foreign import ForeignModel
 
 SCHEME = "brats2023"
 

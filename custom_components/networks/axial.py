@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from monai.inferers import Inferer
 
-from custom_components.performance import channels_last
+from custom_components.runtime import channels_last
 
 _PIXELS_PER_BATCH = {"cpu": 2**17, "cuda": 2**21}
 

@@ -11,7 +11,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from custom_components.arguments import Natural, Range, checked
 from custom_components.errors import CaseRefusedError, InputError
-from custom_components.performance import release_freed_memory
+from custom_components.runtime import release_freed_memory
 from custom_components.selection.budget import Budget, budget_count
 
 Summary = dict[str, Tensor]

@@ -10,10 +10,10 @@ from torch.nn.functional import pad
 from torch.utils.data import DataLoader
 
 from custom_components.arguments import Count, Fraction, checked
-from custom_components.performance import channels_last, one_ahead
+from custom_components.imaging.augmentation import mirror, transplant, vary_acquisition, vary_tumour_contrast, warp
+from custom_components.imaging.resampling import z_score
+from custom_components.runtime import channels_last, one_ahead
 from custom_components.transforms import Grid
-from custom_components.transforms.augmentation import mirror, transplant, vary_acquisition, vary_tumour_contrast, warp
-from custom_components.transforms.resampling import z_score
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 

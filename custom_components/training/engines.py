@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader
 from custom_components import distributed
 from custom_components.arguments import Count, checked
 from custom_components.metrics import dice
-from custom_components.performance import channels_last, has_bfloat16
 from custom_components.regions import activate, to_levels, to_regions
+from custom_components.runtime import channels_last, has_bfloat16
 from custom_components.training.batches import BatchesAhead, plain_batch
 
 

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 
 from custom_components import distributed
 from custom_components.arguments import Count, Fraction, Natural, Weight, checked
-from custom_components.performance import channels_last, has_bfloat16
+from custom_components.runtime import channels_last, has_bfloat16
 from custom_components.training.losses import ClassLoss
 from custom_components.training.slice_views import cutmix, cutmix_boxes, moved, strong_view, weak_view
 from custom_components.training.slices import SiteSlices

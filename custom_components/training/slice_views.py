@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch.nn.functional import affine_grid, grid_sample
 
+from custom_components.imaging import shifts
+from custom_components.imaging.augmentation import vary_acquisition
+from custom_components.imaging.resampling import within_brain
 from custom_components.regions import to_levels, to_regions
-from custom_components.transforms import shifts
-from custom_components.transforms.augmentation import vary_acquisition
-from custom_components.transforms.resampling import within_brain
 
 
 def weak_view(slices: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import nn
 
-from custom_components.performance import channels_last
+from custom_components.runtime import channels_last
 from custom_components.selection.inferer import FeatureInferer
 from custom_components.selection.stdr import embed, source_references
 from custom_components.training.examples import Examples

@@ -1,4 +1,4 @@
-"""To the network's grid and back; site shifts; augmentation."""
+"""The dictionary transforms of the bundles, and the way to a network's grid and back."""
 
 from custom_components.transforms.dictionary import (
     LoadCased,
@@ -9,15 +9,12 @@ from custom_components.transforms.dictionary import (
     segment,
 )
 from custom_components.transforms.grid import Grid, Placement
-from custom_components.transforms.shifts import SITES, SiteShift
 
 __all__ = [
-    "SITES",
     "Grid",
     "LoadCased",
     "Placement",
     "SimulateSited",
-    "SiteShift",
     "ToExampled",
     "ToMaskd",
     "ToNetworkGridd",

@@ -14,10 +14,10 @@ from custom_components.cases import SCHEMES, Scan, read_label, read_scan
 from custom_components.cases.discovery import case_of
 from custom_components.cases.schemes import encode
 from custom_components.errors import InputError, check_choice
+from custom_components.imaging.shifts import SiteShift
 from custom_components.regions import activate, to_levels
 from custom_components.transforms.foreign_grid import ForeignGrid
 from custom_components.transforms.grid import Grid, Placement
-from custom_components.transforms.shifts import SiteShift
 
 
 class LoadCased(Transform):

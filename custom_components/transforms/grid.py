@@ -9,8 +9,8 @@ import torch
 from custom_components.arguments import Count, checked
 from custom_components.cases import Scan
 from custom_components.errors import InputError
+from custom_components.imaging.resampling import axis_weights, resample, within_brain, z_score
 from custom_components.regions import to_levels, to_regions
-from custom_components.transforms.resampling import axis_weights, resample, within_brain, z_score
 
 
 @dataclass(frozen=True)

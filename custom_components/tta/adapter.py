@@ -13,7 +13,7 @@ from monai.utils import convert_to_dst_type
 from torch import nn
 
 from custom_components.arguments import Natural, checked
-from custom_components.performance import channels_last, keep_freed_memory, rectify_in_place
+from custom_components.runtime import channels_last, keep_freed_memory, rectify_in_place
 from custom_components.tta.convolution import prefer_onednn
 
 #: What training records of the source's cases for the methods that need it, by name.

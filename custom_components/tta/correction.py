@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from custom_components.transforms.resampling import axis_weights, resample
+from custom_components.imaging.resampling import axis_weights, resample
 from custom_components.tta.ugps import dilate
 
 USUAL_NOISE = 0.35  # its deviation, as a share of the brain's; filtering less noise than this blurs more than it helps

@@ -9,7 +9,7 @@ import torch
 
 from custom_components.arguments import Count, Fraction, Range, Weight, checked
 from custom_components.metrics import reliability
-from custom_components.performance import channels_last
+from custom_components.runtime import channels_last
 from custom_components.tta.adapter import Prediction
 from custom_components.tta.correction import correct
 from custom_components.tta.site import SiteMemory

@@ -12,12 +12,12 @@ from monai.networks.nets import SegResNet
 
 from custom_components.bundling import load_model
 from custom_components.bundling.pack import pack
-from custom_components.bundling.sources import PAPER_GRID, PAPER_NETWORK
 from custom_components.cases import make_phantom
+from custom_components.imaging.resampling import z_score
+from custom_components.models.sources import PAPER_GRID, PAPER_NETWORK
 from custom_components.networks import WrappedNetwork
 from custom_components.regions import region_probabilities
 from custom_components.training import RegionLoss
-from custom_components.transforms.resampling import z_score
 from tests.support import BUNDLES, config_files, masks, phantom, run, weights, write_case
 
 NETWORK = {"blocks_down": [1, 1], "blocks_up": [1], "init_filters": 8, "in_channels": 4, "out_channels": 3}

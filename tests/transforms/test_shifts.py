@@ -4,9 +4,10 @@ import torch
 
 from custom_components.cases import make_phantom
 from custom_components.errors import InputError
-from custom_components.transforms import SITES, SiteShift, shifts
-from custom_components.transforms.augmentation import transplant, warp
-from custom_components.transforms.resampling import z_score
+from custom_components.imaging import shifts
+from custom_components.imaging.augmentation import transplant, warp
+from custom_components.imaging.resampling import z_score
+from custom_components.imaging.shifts import SITES, SiteShift
 
 SPACING = (4, 4, 4)
 IMAGE, LEVELS = make_phantom(0, spacing=4)

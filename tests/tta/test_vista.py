@@ -5,10 +5,10 @@ import torch
 
 from custom_components.bundling import load_model
 from custom_components.cases import make_phantom
+from custom_components.imaging.resampling import z_score
+from custom_components.imaging.shifts import SiteShift
 from custom_components.metrics import dice
 from custom_components.regions import to_regions
-from custom_components.transforms import SiteShift
-from custom_components.transforms.resampling import z_score
 from custom_components.tta import Vista
 from custom_components.tta.correction import correct, noise_level
 from custom_components.tta.site import SiteMemory

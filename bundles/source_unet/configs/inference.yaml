@@ -15,15 +15,17 @@ seed: 0                        # decides every random draw
 bundle_root:
   _target_: custom_components.bundling.bundle_root
 network_def:
-  _target_: monai.networks.nets.UNet
+  _target_: monai.networks.nets.DynUNet
   spatial_dims: 3
   in_channels: 4
   out_channels: 3
-  channels: [24, 48, 64, 88, 112]
-  strides: [2, 2, 2, 2]
-  num_res_units: 2
-  norm: batch
-  act: relu
+  kernel_size: [3, 3, 3, 3, 3]
+  strides: [1, 2, 2, 2, 2]
+  upsample_kernel_size: [2, 2, 2, 2]
+  filters: [16, 32, 64, 128, 192]
+  norm_name: batch
+  act_name: [relu, {inplace: true}]
+  res_block: true
 torch_device:
   _target_: custom_components.bundling.pick_device
   device: "@device"

@@ -10,8 +10,8 @@ from torch.nn.functional import interpolate, normalize
 from torch.nn.utils import parameters_to_vector
 
 from custom_components.arguments import Count, Natural, Weight, checked
-from custom_components.performance import channels_last
 from custom_components.regions import SEQUENCES
+from custom_components.runtime import channels_last
 from custom_components.tta.adapter import Prediction
 from custom_components.tta.comparison.base import Memory, NormAdapter, descend
 from custom_components.tta.losses import logit_entropy

@@ -10,11 +10,11 @@ from torch import nn
 from torch.nn.functional import avg_pool3d, binary_cross_entropy_with_logits
 
 from custom_components.arguments import Fraction, Natural, Weight, checked
+from custom_components.imaging.resampling import z_score
+from custom_components.imaging.shifts import SiteShift
 from custom_components.metrics import dice
-from custom_components.performance import channels_last
 from custom_components.regions import nest
-from custom_components.transforms import SiteShift
-from custom_components.transforms.resampling import z_score
+from custom_components.runtime import channels_last
 from custom_components.tta.adapter import Adapter, Prediction
 
 _POLICIES: Any = ({"contrast": 0.3}, {"contrast": -0.3}, {"bias_field": 0.15}, {"noise": 0.2}, {"thick_slices": 5})

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import avg_pool3d, binary_cross_entropy_with_logits, interpolate
 
 from custom_components.arguments import Natural, Weight, checked
-from custom_components.performance import channels_last
+from custom_components.runtime import channels_last
 from custom_components.tta.adapter import Adapter, Prediction
 from custom_components.tta.comparison.base import descend
 from custom_components.tta.losses import logit_entropy

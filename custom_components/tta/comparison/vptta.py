@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from custom_components.arguments import Count, Natural, Weight, checked
-from custom_components.performance import channels_last
 from custom_components.regions import SEQUENCES
+from custom_components.runtime import channels_last
 from custom_components.tta.adapter import Prediction
 from custom_components.tta.comparison.base import Memory, NormAdapter, descend
 from custom_components.tta.frequencies import LowFrequencies

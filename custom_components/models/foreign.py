@@ -9,11 +9,11 @@ import torch
 from monai.bundle import ConfigParser
 from monai.transforms import Compose, ConcatItemsd, EnsureChannelFirstd, LoadImaged, Spacingd, ToDeviced
 
-from custom_components.bundling.configs import PUBLIC, foreign_config
-from custom_components.bundling.model import WEIGHTS, Model, inference_config
-from custom_components.bundling.weights import load_weights
 from custom_components.errors import InputError
 from custom_components.files import file_hash, write_bytes
+from custom_components.models.configs import PUBLIC, foreign_config
+from custom_components.models.model import WEIGHTS, Model, inference_config
+from custom_components.models.weights import load_weights
 from custom_components.networks import WrappedNetwork
 from custom_components.transforms.foreign_grid import ForeignGrid
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from custom_components.bundling.model import FORMAT_VERSION, STREAM, SUMMARIES, WEIGHTS, Model
 from custom_components.files import write_folder, write_tensors
+from custom_components.models.model import FORMAT_VERSION, STREAM, SUMMARIES, WEIGHTS, Model
 
 
 def write_bundle(

@@ -13,7 +13,7 @@ from custom_components import distributed
 from custom_components.arguments import Natural, checked
 from custom_components.bundling.workflow import find_caller, new_parser
 from custom_components.errors import InputError, find_cause, is_out_of_memory
-from custom_components.performance import keep_freed_memory
+from custom_components.runtime import keep_freed_memory
 
 logger = logging.getLogger(__name__)
 #: Read by MONAI itself rather than through a reference.

@@ -13,8 +13,8 @@ from scipy.spatial.transform import Rotation
 from torch.nn.functional import grid_sample
 
 from custom_components.errors import check_choice
+from custom_components.imaging.resampling import axis_weights, resample, within_brain
 from custom_components.regions import SEQUENCES
-from custom_components.transforms.resampling import axis_weights, resample, within_brain
 
 Spacing = Sequence[float]
 

@@ -15,10 +15,10 @@ import yaml
 from monai.bundle import ConfigParser
 from torch import nn
 
-from custom_components.bundling.configs import stock_configs
-from custom_components.bundling.weights import read_checkpoint
 from custom_components.errors import InputError
 from custom_components.files import file_hash, write_bytes, write_json, write_text
+from custom_components.models.configs import stock_configs
+from custom_components.models.weights import read_checkpoint
 from custom_components.transforms import Grid
 
 FORMAT_VERSION = 1

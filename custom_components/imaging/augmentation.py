@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
+from custom_components.imaging import shifts
+from custom_components.imaging.resampling import resample
+from custom_components.imaging.shifts import Spacing
 from custom_components.regions import SEQUENCES, to_levels, to_regions
-from custom_components.transforms import shifts
-from custom_components.transforms.resampling import resample
-from custom_components.transforms.shifts import Spacing
 
 
 def transplant(

@@ -11,11 +11,11 @@ from monai.bundle import ConfigParser
 from torch import nn
 
 from custom_components.arguments import Location, checked
-from custom_components.bundling.foreign import ForeignModel
-from custom_components.bundling.model import DECLARATION, WEIGHTS, Model, inference_config, read_metadata
-from custom_components.bundling.weights import load_weights
 from custom_components.bundling.workflow import find_caller, literal_component, new_parser
 from custom_components.errors import InputError
+from custom_components.models.foreign import ForeignModel
+from custom_components.models.model import DECLARATION, WEIGHTS, Model, inference_config, read_metadata
+from custom_components.models.weights import load_weights
 from custom_components.regions import REGIONS, SEQUENCES
 
 #: The VISTA paper's source model, which a bare checkpoint is taken for.

@@ -1,0 +1,1 @@
+"""Resampling, simulated shifts and augmentation, on tensors alone."""
