@@ -12,8 +12,8 @@ import fire
 from benchmarks.timing import BUNDLES
 from custom_components.bundling.stages import run_stage
 from custom_components.cases import find_cases
-from custom_components.files import read_table, write_table
 from custom_components.regions import REGIONS, SEQUENCES
+from custom_components.tables import read_table, write_table
 
 
 def main(dataset_dir: str, bundles: tuple[str, ...] = ("source_unet", "sfada_net")) -> None:

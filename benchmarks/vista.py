@@ -19,9 +19,9 @@ from monai.bundle import ConfigParser
 from benchmarks.timing import BUNDLES, runner
 from custom_components.bundling import Model, load_model
 from custom_components.cases import write_phantoms
-from custom_components.files import read_table
 from custom_components.models.export import write_bundle
 from custom_components.models.model import DECLARATION
+from custom_components.tables import read_table
 
 PAPER = ConfigParser.load_config_files([BUNDLES / f"source_unet/configs/{name}.yaml" for name in ("train", "paper")])
 

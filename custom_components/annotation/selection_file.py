@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from custom_components.errors import InputError
-from custom_components.files import read_table, write_json, write_table
+from custom_components.files import write_json
+from custom_components.tables import read_table, write_table
 
 FORMAT_VERSION = 1
 _DONE = dict.fromkeys(("yes", "y", "x", "true", "1", "1.0", "done", "ok", "✓"), True)

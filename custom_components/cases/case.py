@@ -23,6 +23,8 @@ class Case:
         label: the reference segmentation, if there is one.
         label_scheme: the scheme that the user or ``dataset.json`` declared.
         problem: why the names alone already rule the case out.
+        patient: shared by the examinations of one patient, where names or a data list tell.
+        visit: the examination's session, time point or date, as it is written there.
     """
 
     name: str
@@ -30,3 +32,11 @@ class Case:
     label: Path | None = None
     label_scheme: str | None = None
     problem: str | None = None
+    patient: str | None = None
+    visit: str | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file whose content matters, once each: the sequences in order, then the label."""
+        paths = [source.path for source in self.images.values()]
+        return list(dict.fromkeys([*paths, self.label] if self.label else paths))

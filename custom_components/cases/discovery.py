@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from custom_components.arguments import Location, checked
 from custom_components.cases.case import Case, Source
@@ -23,6 +24,23 @@ from custom_components.regions import SEQUENCES
 OUTPUT_MARK = ".run.lock"
 _Files = dict[str | int | None, list[Path]]
 _Groups = dict[tuple[Path, str], _Files]
+
+
+class Survey(NamedTuple):
+    """The cases, sorted by name, and every image that was seen but is in none of them, with the reason."""
+
+    cases: list[Case]
+    unused: dict[Path, str]
+
+
+def survey(
+    dataset_dir: Location, label_scheme: str | None = None, sequence_order: str | Sequence[str] | None = None
+) -> Survey:
+    """``find_cases``, and the images that it leaves out."""
+    cases = find_cases(dataset_dir, label_scheme, sequence_order)
+    used = {path for case in cases for path in case.files}
+    seen = _in_folder(Path(dataset_dir).absolute()) if Path(dataset_dir).is_dir() else []
+    return Survey(cases, {path: "it is no sequence or label of a case" for path in seen if path not in used})
 
 
 @checked

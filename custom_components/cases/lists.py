@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from custom_components.cases.naming import LABEL, role_of
 from custom_components.errors import InputError
-from custom_components.files import read_json, read_table
+from custom_components.files import read_json
 from custom_components.regions import SEQUENCES
+from custom_components.tables import read_table
 
 _SECTIONS = ("training", "train", "validation", "val", "testing", "test")
 _NAME = re.compile(r"(case|subject|patient|participant)(id|name)?|id|name")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from custom_components.cases.case import Case
-from custom_components.errors import CaseRefusedError, find_cause
+from custom_components.errors import CaseRefusedError, find_cause, is_out_of_memory
 from custom_components.runtime import one_ahead
 
 
@@ -17,6 +17,8 @@ def load_cases(cases: Sequence[Case], transform: Callable[[Any], Any]) -> Iterat
         except Exception as error:
             if refusal := find_cause(error, CaseRefusedError):
                 return {"case": case, "refusal": str(refusal)}
+            if is_out_of_memory(error):
+                return {"case": case, "refusal": "there is not enough memory to read it; free some, or resample it"}
             raise
 
     return one_ahead(map(load, cases))

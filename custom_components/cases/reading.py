@@ -25,12 +25,14 @@ class Scan:
         geometry: the grid that masks are written on.
         box: the brain's box within that grid, in standard axes.
         notes: what the user should know about how the case was read.
+        flags: signs that the input is wrong, too weak for a refusal or overruled. Do not learn from such a case.
     """
 
     image: torch.Tensor
     geometry: Geometry
     box: Box
     notes: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
 
     @property
     def brain(self) -> torch.Tensor:
@@ -43,8 +45,10 @@ class Scan:
         return whole
 
 
-def read_scan(case: Case, allow_missing: bool = False) -> Scan:
+def read_scan(case: Case, allow_missing: bool = False, accept: bool = False) -> Scan:
     """Read and check a case's sequences. The label is not touched.
+
+    ``accept`` turns a refusal for the images' content into a flag.
 
     Raises:
         CaseRefusedError: with the cause, if the case cannot be segmented.
@@ -74,8 +78,14 @@ def read_scan(case: Case, allow_missing: bool = False) -> Scan:
     stacked = np.zeros((len(SEQUENCES), *volumes[reference][box].shape), dtype=np.float32)
     for sequence, volume in volumes.items():
         stacked[SEQUENCES.index(sequence)] = volume[box]
-    check_scan({sequence: stacked[SEQUENCES.index(sequence)] for sequence in volumes}, geometry)
-    return Scan(torch.from_numpy(stacked), geometry, box, tuple(notes))
+    flags = []
+    try:
+        check_scan({sequence: stacked[SEQUENCES.index(sequence)] for sequence in volumes}, geometry)
+    except CaseRefusedError as error:
+        if not accept:
+            raise
+        flags.append(str(error))
+    return Scan(torch.from_numpy(stacked), geometry, box, tuple(notes), tuple(flags))
 
 
 def read_geometry(case: Case) -> Geometry:

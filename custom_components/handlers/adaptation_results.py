@@ -9,10 +9,10 @@ from ignite.engine import Engine, Events
 from custom_components import distributed
 from custom_components.annotation import Annotations
 from custom_components.bundling import Cohort, Model, RunFolder
-from custom_components.files import write_table
 from custom_components.handlers.curves import Curves
 from custom_components.handlers.training_results import write_curves
 from custom_components.models.export import write_bundle
+from custom_components.tables import write_table
 
 logger = logging.getLogger(__name__)
 

@@ -15,10 +15,11 @@ from custom_components.arguments import Location, checked
 from custom_components.bundling import Cohort, RunFolder
 from custom_components.cases import Scan, read_label, write_nifti
 from custom_components.errors import CaseRefusedError, InputError
-from custom_components.files import read_json, write_bytes, write_json, write_table
+from custom_components.files import read_json, write_bytes, write_json
 from custom_components.metrics import Scores, reliability, score_regions
 from custom_components.regions import REGIONS, activate
 from custom_components.reports import case_figure, summarise
+from custom_components.tables import write_table
 from custom_components.transforms import segment
 
 CASE_COLUMNS = ("case", "status", "message", "et_ml", "tc_ml", "wt_ml", "reliability", "seconds")

@@ -9,10 +9,10 @@ from ignite.engine import Engine, Events
 from custom_components import distributed
 from custom_components.arguments import Fraction, Location, checked
 from custom_components.bundling import Cohort, Model, RunFolder
-from custom_components.files import write_table
 from custom_components.handlers.curves import Curves
 from custom_components.models.export import write_bundle
 from custom_components.models.model import DECLARATION
+from custom_components.tables import write_table
 from custom_components.training import Examples
 from custom_components.training.summaries import summarise_source
 

@@ -18,9 +18,10 @@ from custom_components.cases import read_scan, write_nifti
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import decode, encode
 from custom_components.errors import InputError
-from custom_components.files import read_json, read_table, write_bytes, write_folder, write_json
+from custom_components.files import read_json, write_bytes, write_folder, write_json
 from custom_components.models.export import write_bundle
 from custom_components.models.foreign import ForeignModel
+from custom_components.tables import read_table
 
 SCHEME = "brats2023"
 

@@ -16,11 +16,12 @@ from custom_components.arguments import Count, Natural, checked
 from custom_components.bundling import Cohort, RunFolder
 from custom_components.cases.reading import read_geometry, read_label
 from custom_components.errors import InputError
-from custom_components.files import read_json, read_table, write_bytes, write_table
+from custom_components.files import read_json, write_bytes
 from custom_components.metrics import Scores
 from custom_components.regions import REGIONS
 from custom_components.studies.methods import Methods, expand_methods
 from custom_components.studies.statistics import COLUMNS, compare
+from custom_components.tables import read_table, write_table
 
 logger = logging.getLogger(__name__)
 
