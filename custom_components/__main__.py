@@ -6,13 +6,13 @@ from pathlib import Path
 import fire
 from monai.transforms import Compose, SelectItemsd
 
-from custom_components.arguments import Location, checked, pick_device
+from custom_components.arguments import Location, checked
 from custom_components.bundling import Cohort, load_model
 from custom_components.bundling.pack import pack
 from custom_components.errors import InputError, find_cause
 from custom_components.label_app.server import label
 from custom_components.models.export import write_summaries
-from custom_components.runtime import keep_freed_memory
+from custom_components.runtime import keep_freed_memory, pick_device
 from custom_components.training import Examples
 from custom_components.training.summaries import summarise_source
 from custom_components.transforms import LoadCased, ToNetworkGridd

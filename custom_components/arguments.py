@@ -11,8 +11,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar
 
-import torch
-
 from custom_components.errors import InputError
 
 _P = ParamSpec("_P")
@@ -98,17 +96,3 @@ def _path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or value == "":
         raise InputError(f"{name} was read as {value!r}, not as a path; start a name like 2024_01 with ./")
     return Path(value).expanduser()
-
-
-def pick_device(device: str | torch.device = "auto") -> torch.device:
-    """``auto`` is this process's GPU, if there is one. A named device must work."""
-    if device in ("auto", "cuda") and torch.cuda.is_available():
-        if (index := int(os.environ.get("LOCAL_RANK", 0))) >= torch.cuda.device_count():
-            raise InputError("there are more processes than GPUs; start fewer, or set device to cpu")
-        torch.cuda.set_device(index)
-        return torch.device("cuda", index)
-    device = "cpu" if device == "auto" else device
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise InputError(f"device {device!r} cannot be used; choose auto, cpu or an existing cuda:N") from error

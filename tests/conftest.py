@@ -1,7 +1,13 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from custom_components.cases import write_phantoms
+from custom_components.runtime import PRECISION_VARIABLE
+
+# Results must not depend on whether this processor has bfloat16. The tests of bfloat16 ask for it.
+os.environ[PRECISION_VARIABLE] = "float32"
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=20, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -63,7 +63,7 @@ def vary_acquisition(image: torch.Tensor, spacing: Spacing, rng: np.random.Gener
             (shifts.contrast, 0.4, -0.6, 0.6, {}),
             (shifts.bias_field, 0.4, 0, 0.25, {}),
             (shifts.thick_slices, 0.3, 2, 7, {"axis": int(rng.choice([0, 1, 2, 2]))}),
-            (shifts.noise, 0.25, 0, 0.35, {}),
+            (shifts.noise, 0.25, 0, 0.35, {"portable": False}),
         ):
             if rng.random() < probability:
                 volume = shift(volume, rng.uniform(low, high), spacing, rng, **options) * brain  # type: ignore[operator]

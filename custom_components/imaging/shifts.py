@@ -19,10 +19,15 @@ from custom_components.regions import SEQUENCES
 Spacing = Sequence[float]
 
 
-def noise(volume: torch.Tensor, sigma: float, spacing: Spacing, rng: np.random.Generator) -> torch.Tensor:
-    """Add Gaussian noise that has ``sigma`` times the brain's deviation when averaged to voxels of 2 mm."""
-    generator = torch.Generator(volume.device).manual_seed(int(rng.integers(2**63)))
-    draws = torch.randn(volume.shape, generator=generator, device=volume.device)
+def noise(
+    volume: torch.Tensor, sigma: float, spacing: Spacing, rng: np.random.Generator, portable: bool = True
+) -> torch.Tensor:
+    """Add Gaussian noise that has ``sigma`` times the brain's deviation when averaged to voxels of 2 mm.
+
+    A GPU's generator is faster, but gives other numbers for the same seed. ``portable`` noise is drawn on the CPU.
+    """
+    generator = torch.Generator("cpu" if portable else volume.device).manual_seed(int(rng.integers(2**63)))
+    draws = torch.randn(volume.shape, generator=generator, device=generator.device).to(volume.device)
     return volume + draws * (_moments(volume)[1] * sigma * math.sqrt(8 / math.prod(spacing)))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from monai.inferers import Inferer
 
-from custom_components.runtime import channels_last
+from custom_components.runtime import channels_last, forward
 
 _PIXELS_PER_BATCH = {"cpu": 2**17, "cuda": 2**21}
 
@@ -21,5 +21,5 @@ class AxialInferer(Inferer):
     """Logits (N, K, X, Y, Z) for volumes (N, C, X, Y, Z), from a network that takes slices."""
 
     def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> torch.Tensor:
-        volumes = [torch.cat([network(batch) for batch in slice_batches(volume)]) for volume in inputs]
+        volumes = [torch.cat([forward(network, batch) for batch in slice_batches(volume)]) for volume in inputs]
         return torch.stack(volumes).movedim(1, 4)

@@ -12,9 +12,8 @@ from monai.inferers import Inferer
 from monai.utils import convert_to_dst_type
 from torch import nn
 
+from custom_components import runtime
 from custom_components.arguments import Natural, checked
-from custom_components.runtime import channels_last, keep_freed_memory, rectify_in_place
-from custom_components.tta.convolution import prefer_onednn
 
 #: What training records of the source's cases for the methods that need it, by name.
 Summaries = Mapping[str, torch.Tensor]
@@ -42,7 +41,8 @@ class Adapter(Inferer):
     """Predicts without adapting; the adapting methods extend it.
 
     An adapter works on its own copies and never changes the network that it is given. It keeps one stream, which
-    starts afresh when it is given another network. It needs no gradient mode, and never sees a label.
+    starts afresh when it is given another network. The caller's gradient mode and autocast do not matter. It never
+    sees a label.
 
     Args:
         episodic: start from the source model for every case, rather than carry on from the last.
@@ -53,6 +53,7 @@ class Adapter(Inferer):
     def __init__(self, episodic: bool = False, seed: Natural = 0) -> None:
         self.episodic, self.seed = episodic, seed
         self._bound: weakref.ref[nn.Module] | None = None
+        self._fast_source: nn.Module | None = None
         self.cases_seen = 0
 
     def __call__(self, inputs: torch.Tensor, network: nn.Module) -> torch.Tensor:  # type: ignore[override]
@@ -62,12 +63,13 @@ class Adapter(Inferer):
 
     def predict(self, image: torch.Tensor, network: nn.Module) -> Prediction:
         """Adapt to one case (1, 4, X, Y, Z) and segment it."""
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast(image.device.type, enabled=False):
             self.bind(network)
             if self.episodic:
                 self.reset()
             image = image.as_tensor() if isinstance(image, MetaTensor) else image
-            image = channels_last(image.clone() if image.is_inference() else image.detach())
+            image = image.clone() if image.is_inference() else image.detach()
+            image = runtime.channels_last(image.to(torch.promote_types(image.dtype, torch.float32)))
             prediction = self._predict(image, np.random.default_rng([self.seed, self.cases_seen]))
         self.cases_seen += 1
         return prediction
@@ -75,15 +77,20 @@ class Adapter(Inferer):
     def bind(self, network: nn.Module) -> None:
         """Start a stream on ``network``, unless that is the current one's."""
         if self._bound is None or self._bound() is not network:
-            keep_freed_memory()
-            tuned = prefer_onednn(rectify_in_place(channels_last(copy.deepcopy(network))))
-            self.source = tuned.eval().requires_grad_(False)
+            runtime.keep_freed_memory()
+            self.source, self._fast_source = runtime.frozen(network), None
             self.reset()
             self._bound = weakref.ref(network)
 
     def reset(self) -> None:
         """Forget every case."""
         self.cases_seen = 0
+
+    def unadapted(self, image: torch.Tensor) -> torch.Tensor:
+        """The source network's logits, by the fastest way. They carry no gradient."""
+        if self._fast_source is None:
+            self._fast_source = runtime.for_inference(self.source)
+        return runtime.forward(self._fast_source, image)
 
     def adapted_weights(self) -> dict[str, torch.Tensor]:
         """The state dict of the network as adapted so far."""
@@ -95,7 +102,7 @@ class Adapter(Inferer):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from ``state``. Call ``bind`` first."""
-        self.cases_seen = state["cases_seen"]
+        self.cases_seen, self._fast_source = state["cases_seen"], None  # The state may hold the source's weights.
         for name, part in self._parts().items():
             saved = copy.deepcopy(state[name])
             if isinstance(part, torch.optim.Optimizer):  # its moments, but this run's rates
@@ -107,4 +114,4 @@ class Adapter(Inferer):
         return {}
 
     def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
-        return Prediction(self.source(image))
+        return Prediction(self.unadapted(image))

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
+from custom_components import runtime
 from custom_components.errors import InputError
 
 _NORMS = (_NormBase, nn.GroupNorm, nn.LayerNorm)
@@ -23,7 +24,7 @@ class NormLayers:
         self.batch_norms = [norm for norm in self.norms if isinstance(norm, _BatchNorm) and norm.track_running_stats]
 
     def __call__(self, image: torch.Tensor) -> torch.Tensor:
-        return self.network(image)
+        return runtime.forward(self.network, image)
 
     def copy(self) -> "NormLayers":
         """A copy that owns its norm layers and shares every other weight."""
@@ -72,7 +73,8 @@ def before_each(layers: Sequence[_BatchNorm], visit: Callable[[int, torch.Tensor
     def hook(layer: Any, inputs: tuple[torch.Tensor]) -> None:
         if layer not in seen:
             seen.add(layer)
-            visit(layers.index(layer), _moments(inputs[0]))
+            with torch.autocast(inputs[0].device.type, enabled=False):
+                visit(layers.index(layer), _moments(inputs[0]))
 
     with contextlib.ExitStack() as hooks:
         for layer in layers:
@@ -93,5 +95,6 @@ def _moments(inputs: torch.Tensor) -> torch.Tensor:
     """Every other plane of a large map gives them as well as all do."""
     step = 2 if min(inputs.shape[2:]) > 32 else 1
     sample = inputs.movedim(1, -1)[:, ::step].reshape(-1, inputs.shape[1])
+    sample = sample.to(torch.promote_types(sample.dtype, torch.float32))
     mean = sample.mean(dim=0)
     return torch.stack([mean, (sample - mean).square().mean(dim=0)])

@@ -92,7 +92,7 @@ class VistaPaper(Adapter):
 
     def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
         variance = self._train(image, rng)
-        return Prediction(self.teacher(image), self.source(image), variance)
+        return Prediction(self.teacher(image), self.unadapted(image), variance)
 
     def _train(self, image: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
         """Take all the steps on one image, and return the last one's variance across the views."""

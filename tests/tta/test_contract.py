@@ -9,6 +9,7 @@ from monai.data import MetaTensor
 from monai.inferers import Inferer
 
 from custom_components.errors import InputError
+from custom_components.runtime import PRECISION_VARIABLE
 from custom_components.training.summaries import summarise_source
 from custom_components.tta import METHODS, create_adapter
 from tests.support import needs_cuda, small_images, small_unet
@@ -47,6 +48,24 @@ def test_gradient_mode_does_not_matter(method, mode):
     with mode():
         guarded = stream(adapter(method), network, [image.clone() for image in images])
     torch.testing.assert_close(guarded, stream(adapter(method), network, images), rtol=0, atol=0)
+
+
+@every_method
+def test_a_callers_autocast_does_not_matter(method):
+    network, images = small_unet(), small_images(2)
+    with torch.autocast("cpu", torch.bfloat16):
+        cast = stream(adapter(method), network, images)
+    torch.testing.assert_close(cast, stream(adapter(method), network, images), rtol=0, atol=0)
+
+
+@every_method
+def test_bfloat16_gives_nearly_the_same_answer(method, monkeypatch):
+    network, images = small_unet(), small_images(2)
+    expected = stream(adapter(method), network, images)[-1]
+    monkeypatch.setenv(PRECISION_VARIABLE, "bfloat16")
+    found = stream(adapter(method), network, images)[-1]
+    assert found.dtype == torch.float32
+    assert 0 < (found.sigmoid() - expected.sigmoid()).abs().mean() < 0.02
 
 
 @every_method

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from custom_components.tta.convolution import prefer_onednn
+from custom_components.runtime.convolution import prefer_onednn
 from custom_components.tta.lfccs import AmplitudeSwap
 from custom_components.tta.losses import confidence_gate, pseudo_label_loss, view_variance
 from custom_components.tta.ugps import PAPER_VOXEL_MM, binary_entropy, dilate, dilation_size, uncertain_region

@@ -19,4 +19,4 @@ class CaseNorm(NormAdapter):
 
     def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
         with self.student.measuring(MOMENTUM):
-            return Prediction(self.student(image), self.source(image))
+            return Prediction(self.student(image), self.unadapted(image))

@@ -38,7 +38,7 @@ class MemBN(NormAdapter):
 
     def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
         with before_each(self.student.batch_norms, self._remember):
-            return Prediction(self.student(image), self.source(image))
+            return Prediction(self.student(image), self.unadapted(image))
 
     def _remember(self, index: int, case: torch.Tensor) -> None:
         queues = self.memory["queues"]

@@ -11,7 +11,6 @@ from torch.nn.utils import parameters_to_vector
 
 from custom_components.arguments import Count, Natural, Weight, checked
 from custom_components.regions import SEQUENCES
-from custom_components.runtime import channels_last
 from custom_components.tta.adapter import Prediction
 from custom_components.tta.comparison.base import Memory, NormAdapter, descend
 from custom_components.tta.losses import logit_entropy
@@ -41,7 +40,7 @@ class Prompts(nn.Module):
         cosines = query @ key.mT
         least = cosines.topk(math.ceil(cosines.shape[2] / 10)).values[..., -1:]
         weights = cosines.masked_fill(cosines < least, -math.inf).softmax(dim=2)
-        return features + (weights @ self.value(bank).flatten(2)).view(features.shape)
+        return features + (weights @ self.value(bank).flatten(2)).view(features.shape).to(features)
 
 
 class PASS(NormAdapter):
@@ -83,7 +82,7 @@ class PASS(NormAdapter):
         return torch.stack(gaps).sum()
 
     def _forward(self, image: torch.Tensor) -> torch.Tensor:
-        return self.student(channels_last(image + self.prompts.decorator(image)))
+        return self.student(image + self.prompts.decorator(image))
 
     def _parts(self) -> dict[str, Any]:
         return super()._parts() | {"optimizer": self.optimizer, "memory": self.memory}
@@ -97,5 +96,5 @@ class PASS(NormAdapter):
                 descend(self.optimizer, self.alignment(image))
             slow = slow.lerp(parameters_to_vector(self.trained), 0.1 * 0.94**step + 0.01)
         self.memory.update(slow=slow, steps=step + 1)
-        source = self.source(image)
+        source = self.unadapted(image)
         return Prediction(min(self._forward(image), source, key=lambda z: logit_entropy(z).mean().item()), source)

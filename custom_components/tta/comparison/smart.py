@@ -14,7 +14,7 @@ from custom_components.imaging.resampling import z_score
 from custom_components.imaging.shifts import SiteShift
 from custom_components.metrics import dice
 from custom_components.regions import nest
-from custom_components.runtime import channels_last
+from custom_components.runtime import forward
 from custom_components.tta.adapter import Adapter, Prediction
 
 _POLICIES: Any = ({"contrast": 0.3}, {"contrast": -0.3}, {"bias_field": 0.15}, {"noise": 0.2}, {"thick_slices": 5})
@@ -47,18 +47,16 @@ class SmaRT(Adapter):
         return {name: getattr(self, name) for name in ("source", "student", "teacher", "policy", "optimizer")}
 
     def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
-        mask = nest(self.teacher(image).sigmoid_()).round_()
+        mask = nest(forward(self.teacher, image).sigmoid_()).round_()
         self.optimizer.zero_grad()
         for index, policy in enumerate(_POLICIES):
             view = z_score(SiteShift(policy)(image[0], (2, 2, 2), int(rng.integers(2**32))))
             with torch.enable_grad():
-                (
-                    self.policy[0].softmax(dim=0)[index] * view_loss(self.student(channels_last(view[None])), mask)
-                ).backward()
+                (self.policy[0].softmax(dim=0)[index] * view_loss(forward(self.student, view[None]), mask)).backward()
         self.optimizer.step()
         for own, students in zip(self.teacher.parameters(), self.student.parameters(), strict=True):
             own.lerp_(students, 1 - self.ema_decay)
-        return Prediction(self.teacher(image), self.source(image))
+        return Prediction(forward(self.teacher, image), self.unadapted(image))
 
 
 def view_loss(logits: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:

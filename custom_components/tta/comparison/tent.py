@@ -44,4 +44,4 @@ class Tent(NormAdapter):
                 logits = self.student(image)
                 if (loss := self.loss(logits)) is not None:
                     descend(self.optimizer, loss)
-        return Prediction(logits.detach(), self.source(image))
+        return Prediction(logits.detach(), self.unadapted(image))

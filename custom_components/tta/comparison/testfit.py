@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import avg_pool3d, binary_cross_entropy_with_logits, interpolate
 
 from custom_components.arguments import Natural, Weight, checked
-from custom_components.runtime import channels_last
+from custom_components.runtime import forward
 from custom_components.tta.adapter import Adapter, Prediction
 from custom_components.tta.comparison.base import descend
 from custom_components.tta.losses import logit_entropy
@@ -41,9 +41,9 @@ class TestFit(Adapter):
 
     def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
         blurred = interpolate(avg_pool3d(image, 2, stride=1), image.shape[2:], mode="trilinear")
-        source = self.source(image)
+        source = self.unadapted(image)
         with torch.enable_grad():
-            logits = self.student(channels_last(blurred))
+            logits = forward(self.student, blurred)
         surest, least_sure = extreme_blends(logits.detach(), source)
         chance = least_sure.sigmoid()
         weights = (2 * chance - 1).abs() * (1 - (2 * logits.sigmoid() - 1).abs())

@@ -9,7 +9,6 @@ from torch import nn
 
 from custom_components.arguments import Count, Natural, Weight, checked
 from custom_components.regions import SEQUENCES
-from custom_components.runtime import channels_last
 from custom_components.tta.adapter import Prediction
 from custom_components.tta.comparison.base import Memory, NormAdapter, descend
 from custom_components.tta.frequencies import LowFrequencies
@@ -62,7 +61,7 @@ class VPTTA(NormAdapter):
                 descend(self.optimizer, self._forward(image, box)[1])
         for name, entry in (("amplitudes", amplitudes), ("prompts", self.prompt.clone())):
             self.memory[name] = [*self.memory[name], entry.cpu()][-_REMEMBERED:]
-        return Prediction(self._forward(image, box)[0], self.source(image))
+        return Prediction(self._forward(image, box)[0], self.unadapted(image))
 
     def _forward(self, image: torch.Tensor, box: LowFrequencies) -> tuple[torch.Tensor, torch.Tensor]:
         """The logits of the prompted image, and the loss."""
@@ -75,5 +74,5 @@ class VPTTA(NormAdapter):
             gaps.append((case[0] - mixed[0]).abs().mean() + deviations.abs().mean())
 
         with before_each(self.student.batch_norms, mix):
-            logits = self.student(channels_last(image + box.to_volumes((self.prompt - 1) * box.spectra)))
+            logits = self.student(image + box.to_volumes((self.prompt - 1) * box.spectra))
         return logits, torch.stack(gaps).mean()

@@ -1,7 +1,6 @@
 """Choices of memory, layout and threads that make large convolutions fast and keep them fed."""
 
 import ctypes
-import itertools
 import platform
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -54,21 +53,3 @@ def channels_last(item: _Layered) -> _Layered:
     for parameter in item.parameters():
         parameter.data = channels_last(parameter.data)
     return item
-
-
-def rectify_in_place(network: nn.Module) -> nn.Module:
-    """Let each ReLU that directly follows a norm layer overwrite that layer's output, which nothing else reads."""
-    for block in network.modules():
-        if isinstance(block, nn.Sequential):
-            active = [layer for layer in block if not (isinstance(layer, nn.Dropout) and layer.p == 0)]
-            for before, layer in itertools.pairwise(active):
-                if isinstance(before, nn.BatchNorm3d) and isinstance(layer, nn.ReLU):
-                    layer.inplace = True
-    return network
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether the device computes in bfloat16 natively. Emulation would be slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

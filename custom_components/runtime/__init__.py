@@ -1,0 +1,24 @@
+"""The one place that decides device, precision and memory layout, for inference, adaptation and training.
+
+Call every network through ``forward``. Adapt a ``frozen`` copy, and predict with one made ``for_inference``.
+"""
+
+from custom_components.runtime.copies import for_inference, frozen
+from custom_components.runtime.device import pick_device
+from custom_components.runtime.memory import channels_last, keep_freed_memory, one_ahead, release_freed_memory
+from custom_components.runtime.mixed import PRECISION_VARIABLE, forward, has_bfloat16, precision, requested_precision
+
+__all__ = [
+    "PRECISION_VARIABLE",
+    "channels_last",
+    "for_inference",
+    "forward",
+    "frozen",
+    "has_bfloat16",
+    "keep_freed_memory",
+    "one_ahead",
+    "pick_device",
+    "precision",
+    "release_freed_memory",
+    "requested_precision",
+]

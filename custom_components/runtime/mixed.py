@@ -1,0 +1,56 @@
+"""The precision in which networks compute. Weights, losses and everything else stay in float32."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from custom_components.errors import check_choice
+from custom_components.runtime.memory import channels_last
+
+#: The environment variable that overrides the choice: auto, float32 or bfloat16.
+PRECISION_VARIABLE = "BRAIN_TUMOUR_PRECISION"
+
+
+def requested_precision() -> str:
+    """What the user asks for."""
+    name = os.environ.get(PRECISION_VARIABLE, "").strip().lower() or "auto"
+    check_choice(PRECISION_VARIABLE, name, ("auto", "float32", "bfloat16"))
+    return name
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device computes in bfloat16 natively. Emulation would be slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def precision(device: torch.device, spatial_dims: int = 3) -> torch.dtype:
+    """bfloat16 where it is faster, else float32. On a CPU it slows the 2-D SFADA-Net down."""
+    if (name := requested_precision()) != "auto":
+        return getattr(torch, name)
+    is_faster = has_bfloat16(device) and (device.type != "cpu" or spatial_dims == 3)
+    return torch.bfloat16 if is_faster else torch.float32
+
+
+def forward(network: Callable[..., Any], images: torch.Tensor, dtype: torch.dtype | None = None) -> Any:
+    """Call a network on a batch (N, C, ...), in the fastest layout and precision, whatever the caller's autocast.
+
+    Gradients flow as usual. The output, a tensor or a list of them, has the images' own dtype.
+
+    Args:
+        dtype: compute in this rather than in ``precision``'s choice.
+
+    >>> forward(torch.nn.Conv3d(4, 3, 1), torch.zeros(1, 4, 2, 2, 2), torch.bfloat16).dtype
+    torch.float32
+    """
+    dtype = dtype or precision(images.device, images.ndim - 2)
+    is_mixed = dtype != torch.float32
+    # Without the cache, a weight that changes inside a caller's autocast is cast anew.
+    with torch.autocast(images.device.type, dtype if is_mixed else None, is_mixed, cache_enabled=False):
+        output = network(channels_last(images))
+    if isinstance(output, list | tuple):
+        return [part.to(images.dtype) for part in output]
+    return output.to(images.dtype)
