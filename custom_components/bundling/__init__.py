@@ -7,7 +7,8 @@ from custom_components.bundling.rounds import EarlierSelections, load_annotation
 from custom_components.bundling.run_folder import RunFolder
 from custom_components.bundling.workflow import bundle_root
 from custom_components.models.model import Model
-from custom_components.models.sources import load_model, model_to_train
+from custom_components.models.sources import load_model
+from custom_components.models.untrained import model_to_train
 from custom_components.runtime import pick_device
 
 __all__ = [

@@ -11,7 +11,7 @@ from monai.utils import set_determinism
 
 from custom_components import distributed
 from custom_components.arguments import Natural, checked
-from custom_components.bundling.workflow import find_caller, new_parser
+from custom_components.bundling.workflow import find_caller, literal_component, new_parser
 from custom_components.errors import InputError, find_cause, is_out_of_memory
 from custom_components.runtime import keep_freed_memory
 
@@ -55,6 +55,8 @@ def prepare(config: dict[str, Any]) -> ConfigParser:
     """Check a config's keys, and set the process up for running it."""
     parser = new_parser(read_literals(config))
     check_keys(parser.get())
+    if str(parser.get("model#_target_")).endswith("model_to_train"):  # MONAI would instantiate a plain dict.
+        parser["model#network_def"] = "$" + repr(literal_component(new_parser(parser.get()), "network_def"))
     _seed(parser.get_parsed_content("seed"))
     keep_freed_memory()
     return parser

@@ -88,7 +88,7 @@ class Model:
         current = read_metadata(template)
         metadata |= {key: current[key] for key in ("name", "required_packages_version", "network_data_format")}
         metadata["data_source"] = " ".join(declared["history"])
-        sides = self.grid.size if self.grid.fixed else [f"{self.grid.multiple}*n"] * 3
+        sides = self.grid.size if self.grid.fixed else [f"{multiple}*n" for multiple in self.grid.multiples]
         for tensor in itertools.chain(*(side.values() for side in metadata["network_data_format"].values())):
             tensor["spatial_shape"] = sides[: self.spatial_dims]
         metadata["description"] = f"A brain-tumour segmentation model. {step}"

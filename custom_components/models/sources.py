@@ -1,8 +1,6 @@
 """Where a run's model comes from."""
 
 import copy
-import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,6 @@ from custom_components.errors import InputError
 from custom_components.models.foreign import ForeignModel
 from custom_components.models.model import DECLARATION, WEIGHTS, Model, inference_config, read_metadata
 from custom_components.models.weights import load_weights
-from custom_components.regions import REGIONS, SEQUENCES
 
 #: The VISTA paper's source model, which a bare checkpoint is taken for.
 PAPER_NETWORK = {
@@ -60,57 +57,6 @@ def load_model(
     network = _build(network_def)
     load_weights(network, root if root.is_file() else root / WEIGHTS)
     return Model(network.to(device).eval(), network_def, metadata, root)
-
-
-@checked
-def model_to_train(
-    bundle_root: Location,
-    source_bundle: Location | None,
-    size: Sequence[int],
-    spacing: Sequence[float | None] | None,
-    device: torch.device,
-    fixed_size: bool = False,
-    fresh_weights: bool = False,
-) -> Model:
-    """The running config's ``network_def`` with fresh weights, or the model in ``source_bundle`` to fine-tune.
-
-    Args:
-        fixed_size: the network takes no other size than ``size``.
-        fresh_weights: take only the network and the grid of ``source_bundle``.
-    """
-    metadata = read_metadata(Path(bundle_root))
-    if source_bundle is None:
-        network_def = literal_component(find_caller(ConfigParser), "network_def")
-        multiple = math.prod(network_def.get("strides", [16]))
-        metadata[DECLARATION] |= {"size": size, "spacing": spacing, "size_multiple": multiple, "fixed_size": fixed_size}
-    else:
-        model = load_model(source_bundle, device, metadata[DECLARATION]["spatial_dims"], bundle_root)
-        if isinstance(model, ForeignModel):
-            raise InputError(f"{source_bundle} is not one of this project's bundles; fine-tune it with its own config")
-        if not fresh_weights:
-            return model
-        network_def, metadata, multiple = model.network_def, model.metadata, model.grid.multiple
-    metadata[DECLARATION]["history"] = []
-    model = Model(_build(network_def).to(device), network_def, metadata)
-    if any(side % multiple for side in model.grid.size[: model.spatial_dims]):
-        raise InputError(f"size is {size}; this network needs multiples of {multiple}")
-    outputs = metadata["network_data_format"]["outputs"]["pred"]["num_channels"]
-    for key, wanted in (
-        ("in_channels", len(SEQUENCES)),
-        ("out_channels", outputs),
-        ("spatial_dims", model.spatial_dims),
-    ):
-        if network_def.get(key, wanted) != wanted:
-            raise InputError(f"network_def has {key} {network_def[key]}, and this bundle trains networks with {wanted}")
-    _expect_background(model.network, outputs)
-    return model
-
-
-def _expect_background(network: nn.Module, outputs: int) -> None:
-    """Start the tumour's logits at its rarity, which spares training its slowest phase."""
-    heads = [layer for layer in network.modules() if getattr(layer, "out_channels", None) == outputs]
-    if heads and isinstance(bias := getattr(heads[-1], "bias", None), torch.Tensor):
-        bias.data[-len(REGIONS) :] = -4
 
 
 def _checkpoint_metadata(path: Path, bundle_root: Location | None) -> dict[str, Any]:

@@ -6,10 +6,18 @@ Call every network through ``forward``. Adapt a ``frozen`` copy, and predict wit
 from custom_components.runtime.copies import for_inference, frozen
 from custom_components.runtime.device import pick_device
 from custom_components.runtime.memory import channels_last, keep_freed_memory, one_ahead, release_freed_memory
-from custom_components.runtime.mixed import PRECISION_VARIABLE, forward, has_bfloat16, precision, requested_precision
+from custom_components.runtime.mixed import (
+    PRECISION_VARIABLE,
+    autocast,
+    forward,
+    has_bfloat16,
+    precision,
+    requested_precision,
+)
 
 __all__ = [
     "PRECISION_VARIABLE",
+    "autocast",
     "channels_last",
     "for_inference",
     "forward",

@@ -35,22 +35,26 @@ def precision(device: torch.device, spatial_dims: int = 3) -> torch.dtype:
     return torch.bfloat16 if is_faster else torch.float32
 
 
-def forward(network: Callable[..., Any], images: torch.Tensor, dtype: torch.dtype | None = None) -> Any:
-    """Call a network on a batch (N, C, ...), in the fastest layout and precision, whatever the caller's autocast.
-
-    Gradients flow as usual. The output, a tensor or a list of them, has the images' own dtype.
+def autocast(images: torch.Tensor, dtype: torch.dtype | None = None) -> torch.autocast:
+    """The context for a network's pass over a batch (N, C, ...). It overrides the caller's.
 
     Args:
         dtype: compute in this rather than in ``precision``'s choice.
-
-    >>> forward(torch.nn.Conv3d(4, 3, 1), torch.zeros(1, 4, 2, 2, 2), torch.bfloat16).dtype
-    torch.float32
     """
     dtype = dtype or precision(images.device, images.ndim - 2)
     is_mixed = dtype != torch.float32
     # Without the cache, a weight that changes inside a caller's autocast is cast anew.
-    with torch.autocast(images.device.type, dtype if is_mixed else None, is_mixed, cache_enabled=False):
+    return torch.autocast(images.device.type, dtype if is_mixed else None, is_mixed, cache_enabled=False)
+
+
+def forward(network: Callable[..., Any], images: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """A network's logits for a batch (N, C, ...), computed in the fastest layout and under ``autocast``.
+
+    Gradients flow as usual. The logits have the images' own dtype. Of a list of outputs, the first is taken.
+
+    >>> forward(torch.nn.Conv3d(4, 3, 1), torch.zeros(1, 4, 2, 2, 2), torch.bfloat16).dtype
+    torch.float32
+    """
+    with autocast(images, dtype):
         output = network(channels_last(images))
-    if isinstance(output, list | tuple):
-        return [part.to(images.dtype) for part in output]
-    return output.to(images.dtype)
+    return (output[0] if isinstance(output, list | tuple) else output).to(images.dtype)

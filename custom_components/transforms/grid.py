@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from custom_components.arguments import Count, checked
+from custom_components.arguments import checked
 from custom_components.cases import Scan
 from custom_components.errors import InputError
 from custom_components.imaging.resampling import axis_weights, resample, within_brain, z_score
@@ -50,7 +50,7 @@ class Grid:
         size: with ``spacing``, the least size, to which the brain's box is padded. Without, the size to which the whole
             field of view is resized.
         spacing: voxel sizes in mm. None for an axis keeps the scan's own voxels along it, unpadded.
-        multiple: a larger brain is padded to a multiple of this.
+        multiple: a larger brain is padded to a multiple of this; one number, or one for each axis.
         fixed: a larger brain is shrunk to ``size`` instead, for a network that takes no other.
     """
 
@@ -59,7 +59,7 @@ class Grid:
         self,
         size: Sequence[int],
         spacing: Sequence[float | None] | None = None,
-        multiple: Count = 16,
+        multiple: int | Sequence[int] = 16,
         fixed: bool = False,
     ) -> None:
         numbers = [*size, *(side for side in spacing or () if side is not None)]
@@ -67,7 +67,10 @@ class Grid:
             raise InputError(f"size {size} and spacing {spacing} must each be three positive numbers")
         self.size = [int(side) for side in size]
         self.spacing = None if spacing is None else list(spacing)
-        self.multiple, self.fixed = multiple, fixed
+        self.multiples = list(multiple) if isinstance(multiple, Sequence) else [multiple] * 3
+        if len(self.multiples) != 3 or not all(isinstance(n, int) and n > 0 for n in self.multiples):
+            raise InputError(f"size_multiple is {multiple!r}; it must be a positive whole number, or three")
+        self.fixed = fixed
 
     def __call__(self, scan: Scan) -> tuple[torch.Tensor, Placement]:
         """The scan's image on this grid, z-scored over each sequence's brain, and where the grid lies."""
@@ -80,13 +83,15 @@ class Grid:
         if self.spacing is None:
             steps = tuple(whole / size for whole, size in zip(scan.geometry.shape, self.size, strict=True))
             return Placement(scan_shape, tuple(self.size), tuple(-side.start for side in scan.box), steps)
-        axes = map(self._place_axis, scan_shape, scan.geometry.spacing, self.size, self.spacing)
+        axes = map(self._place_axis, scan_shape, scan.geometry.spacing, self.size, self.spacing, self.multiples)
         return Placement(scan_shape, *zip(*axes, strict=True))
 
-    def _place_axis(self, voxels: int, voxel_mm: float, least: int, spacing: float | None) -> tuple[int, float, float]:
+    def _place_axis(
+        self, voxels: int, voxel_mm: float, least: int, spacing: float | None, multiple: int
+    ) -> tuple[int, float, float]:
         if spacing is None:
             return voxels, 0.0, 1.0
         step = max(spacing / voxel_mm, voxels / least if self.fixed else 0)
         needed = math.ceil(voxels / step - 1e-3)
-        size = math.ceil(max(needed, least) / self.multiple) * self.multiple
+        size = math.ceil(max(needed, least) / multiple) * multiple
         return size, -((size - needed) // 2) * step, step
