@@ -35,7 +35,7 @@ SHAPE, BRAIN, DEEPEST = (140, 224, 224), (140, 140, 172), (768, 14, 14)
 def memory(cases: int) -> None:
     """Stream full-size cases at paper width, then select. The cases share one prediction and differ in features."""
     probabilities, features, brain = made_up_case(0, SHAPE, BRAIN, DEEPEST)
-    selector = create_selector("rugs", max_pool_size=155 * cases)
+    selector = create_selector("rugs")
     start = time.perf_counter()
     for case in range(cases):
         selector.observe(
@@ -94,12 +94,11 @@ def k_means_split(values: np.ndarray) -> int:
 
 
 def rua_rate(source: str | None, made_up: int, every: int) -> None:
-    """Ours scores all slices, without and with skipping; the plain reference scores one in ``every``."""
+    """Ours scores all slices; the plain reference scores one in ``every``."""
     cases = predictions(source, made_up)
     pool_size = sum(len(brain) for _, brain in cases)
     selectors = {
         "ours": create_selector("rugs"),
-        "ours, skipping": create_selector("rugs", max_pool_size=round(1.1 * pool_size)),
     }
     seconds = dict.fromkeys(["plain", *selectors], 0.0)
     plain_scores, our_scores = [], []
@@ -121,9 +120,6 @@ def rua_rate(source: str | None, made_up: int, every: int) -> None:
     print(f"  {'plain':15}{1e3 * plain:6.2f} ms a slice, on {len(plain_scores)} of them")
     for name in selectors:
         print(f"  {name:15}{1e3 * seconds[name] / pool_size:6.2f} ms a slice, {plain * pool_size / seconds[name]:.1f}×")
-    thorough, skipping = selectors.values()
-    skipped = sum(int((~summary["scored"]).sum()) for summary in skipping.summaries.values())
-    print(f"  skipped {skipped / pool_size:.0%}; same choices: {thorough.select() == skipping.select()}")
     print(f"  rank correlation with the whole-slice scores: {spearmanr(plain_scores, our_scores).statistic:.3f}")
 
 

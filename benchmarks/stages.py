@@ -16,6 +16,7 @@ from monai.data import MetaTensor
 
 from benchmarks.interfaces import STOCK
 from benchmarks.timing import BUNDLES, row, seconds
+from custom_components.annotation import observe_scan
 from custom_components.bundling import load_model
 from custom_components.bundling.stages import stage_parser
 from custom_components.cases import find_cases, read_label, read_scan, write_nifti
@@ -25,7 +26,7 @@ from custom_components.regions import to_regions
 from custom_components.reports import case_figure
 from custom_components.runtime import channels_last
 from custom_components.selection import SELECTORS, create_selector
-from custom_components.selection.inferer import FeatureInferer, observe_scan
+from custom_components.selection.inferer import FeatureInferer
 from custom_components.transforms import ToMaskd
 from custom_components.tta import METHODS, create_adapter
 from tests.reference.sfada_net import PlainSFADANet

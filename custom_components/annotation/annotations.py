@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from custom_components.annotation.returned import find_returned, read_returned
-from custom_components.annotation.selection_file import Draft, SelectedSlice, Selection
+from custom_components.annotation.selection_file import SelectedSlice, Selection
 from custom_components.cases import SCHEMES, Case, find_cases
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import decode
@@ -30,7 +30,10 @@ class _Returned(NamedTuple):
     is_elsewhere: bool  # it has labels, but on no selected slice
 
     def unchanged(self) -> list[bool]:
-        return [Draft.of(self.planes[..., row]) == item.draft for row, item in enumerate(self.slices)]
+        return [
+            bool(item.draft and item.draft.matches(self.planes[..., row].astype(np.uint8)))
+            for row, item in enumerate(self.slices)
+        ]
 
 
 class Annotations:
@@ -51,7 +54,13 @@ class Annotations:
     """
 
     def __init__(
-        self, cases: Sequence[Case], rounds: Sequence[tuple[Selection, Path]], label_scheme: str | None = None
+        self,
+        cases: Sequence[Case],
+        rounds: Sequence[tuple[Selection, Path]],
+        label_scheme: str | None = None,
+        kept: Path | None = None,
+        scans: Mapping[str, str] | None = None,
+        masks: Sequence[Path] = (),
     ) -> None:
         self.cases, self.label_scheme = {case.name: case for case in cases}, label_scheme
         self.location: Path | None = rounds[0][1]

@@ -47,7 +47,7 @@ def load_annotations(
     """
     selections = [read_selection(file) for file in paths("selection", selection)]
     if accept_drafts:
-        selections = [Selection([replace(item, done=True) for item in slices], scheme) for slices, scheme in selections]
+        selections = [one._replace(slices=[replace(item, done=True) for item in one.slices]) for one in selections]
     folders: list[Path] = paths("annotations_dir", annotations_dir)
     if cohort.is_phantoms:
         selections, folders = selections or [_random_slices(cohort, seed)], folders or [cohort.location]

@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from custom_components.cases.naming import parse_sequence_order
 from custom_components.cases.schemes import SCHEMES
 from custom_components.files import read_json
+from custom_components.regions import LEVELS, meaning_of, parse_sequence_order
 
-_LEVEL_NAMES = {1: r"o?edema|whole|snfh|^ed$|^wt$", 3: r"^(gd[- _])?enhancing|^et$"}
+#: The levels whose names tell the schemes apart.
+_TELLING_LEVELS = (1, 3)
 
 
 class Description:
@@ -36,13 +37,13 @@ class Description:
         entries = [_entry(key, value) for key, value in labels.items()]
         values = set().union(*(entry.values for entry in entries)) - {0}
         declared = {}
-        for level, pattern in _LEVEL_NAMES.items():
+        for level in _TELLING_LEVELS:
             for entry in entries:
-                if re.search(pattern, entry.name):
+                if LEVELS.get(meaning_of(entry.name) or "") == level:
                     inner = [other.values for other in entries if other.values < entry.values]
                     declared[level] = entry.values.difference(*inner)
         for name, scheme in SCHEMES.items():
-            meanings = {level: {value for value in scheme if scheme[value] == level} for level in _LEVEL_NAMES}
+            meanings = {level: {value for value in scheme if scheme[value] == level} for level in _TELLING_LEVELS}
             if scheme.keys() == values and meanings == declared:
                 return name
         return None
@@ -56,4 +57,4 @@ class _Entry(NamedTuple):
 def _entry(key: str, value: Any) -> _Entry:
     """The Decathlon maps a value to a name; nnU-Net maps a name to a value, or to the values of a region."""
     name, values = (value, key) if key.isdigit() else (key, value)
-    return _Entry(str(name).lower(), frozenset(int(digits) for digits in re.findall(r"\d+", str(values))))
+    return _Entry(str(name), frozenset(int(digits) for digits in re.findall(r"\d+", str(values))))

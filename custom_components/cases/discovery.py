@@ -14,11 +14,11 @@ from custom_components.cases.case import Case, Source
 from custom_components.cases.checks import RAW_SCANS
 from custom_components.cases.description import Description
 from custom_components.cases.lists import read_list
-from custom_components.cases.naming import LABEL, FileName, parse_file_name, parse_sequence_order
+from custom_components.cases.naming import LABEL, FileName, parse_file_name
 from custom_components.cases.nifti import count_volumes
 from custom_components.cases.schemes import SCHEMES
 from custom_components.errors import CaseRefusedError, InputError, check_choice
-from custom_components.regions import SEQUENCES
+from custom_components.regions import SEQUENCES, parse_sequence_order
 
 #: A folder with this hidden file holds outputs, which are never inputs or truth.
 OUTPUT_MARK = ".run.lock"

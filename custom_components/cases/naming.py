@@ -1,19 +1,14 @@
 """What a file's name says: which case it belongs to and what it holds."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from custom_components.errors import InputError
-from custom_components.regions import SEQUENCES
+from custom_components.regions import SEQUENCE_SPELLINGS, SEQUENCES
 
 LABEL = "label"
 _GAP = r"[-_. ]"
 _SPELLINGS = {
-    "T1c": rf"t1w?{_GAP}?(?:ce|c|gd|gad|post)",
-    "T1": rf"t1[nw]?(?:{_GAP}?pre)?",
-    "FLAIR": rf"(?:t2w?{_GAP}?)?flair|t2f",
-    "T2": r"t2w?",
+    **SEQUENCE_SPELLINGS,
     LABEL: r"d?seg|segm|segmentation|labels?|gt|truth",
     "other": r"(?:brain)?mask",
 }
@@ -57,12 +52,3 @@ def role_of(word: str) -> str | None:
     """The sequence, or ``label``, that a single word names."""
     role = (match := _WORD.fullmatch(word)) and match.lastgroup
     return role if role in (*SEQUENCES, LABEL) else None
-
-
-def parse_sequence_order(order: str | Sequence[str], key: str = "sequence_order") -> tuple[str, ...]:
-    """The standard names of a list of sequences in any known spelling; ``key`` names its origin in errors."""
-    names = re.findall(r"[^\s,\[\]'\"]+", str(order))
-    sequences = tuple(str(role_of(name)) for name in names)
-    if not sequences or not set(sequences) <= set(SEQUENCES) or len(set(sequences)) < len(sequences):
-        raise InputError(f"{key} is {order!r}; it must list {', '.join(SEQUENCES)}, each once, in the data's order")
-    return sequences

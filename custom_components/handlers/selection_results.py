@@ -1,6 +1,5 @@
 """What a selection run leaves: the chosen slices, their drafts and the report."""
 
-import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,31 +12,25 @@ from monai.engines import IterationEvents
 from tqdm import tqdm
 
 from custom_components import distributed
-from custom_components.annotation import SelectedSlice, Selection, write_selection
+from custom_components.annotation import SelectedSlice, add_round, observe_scan
 from custom_components.annotation.drafts import write_draft, write_label_names
 from custom_components.arguments import checked
 from custom_components.bundling import Cohort, Model, RunFolder
 from custom_components.bundling.rounds import EarlierSelections
 from custom_components.cases import SCHEMES
 from custom_components.cases.loading import load_cases
-from custom_components.cases.reading import read_geometry
-from custom_components.errors import CaseRefusedError, InputError, check_choice
+from custom_components.errors import InputError, check_choice
 from custom_components.files import write_bytes, write_tensors
 from custom_components.regions import activate, to_levels
 from custom_components.reports.pictures import MAX_PICTURES, slice_figure
 from custom_components.selection import RUA, Choice, Selector, create_selector
-from custom_components.selection.inferer import observe_scan
 
 logger = logging.getLogger(__name__)
 
 
 def selector_for(cohort: Cohort, model: Model, earlier: EarlierSelections, method: str, **settings: Any) -> Selector:
     """The selector ``method``, told what the headers and the model already say of the pool."""
-    bound = 0
-    for case in cohort.cases:
-        with contextlib.suppress(CaseRefusedError):
-            bound += read_geometry(case).shape[2]
-    pool = {"labelled": earlier.pairs, "max_pool_size": bound, "spacing": model.voxel_mm}
+    pool = {"labelled": earlier.pairs, "spacing": model.voxel_mm}
     return create_selector(method, model.summaries, **pool, **settings)
 
 
@@ -101,7 +94,7 @@ class SelectionResults:
         entries.sort(key=lambda entry: entry["rank"])
 
         write_label_names(output.path / "drafts", self.scheme)
-        write_selection(output.path / "selection.csv", Selection([entry["item"] for entry in entries], self.scheme))
+        add_round(output.path, [entry["item"] for entry in entries], self.scheme)
         self.cohort.keep_phantoms(output.path)
         output.write_report(
             "selection",

@@ -8,11 +8,11 @@ import torch
 from monai.data import MetaTensor
 from monai.transforms import Transform
 
+from custom_components.annotation import observe_scan
 from custom_components.bundling import Model
 from custom_components.metrics import reliability
 from custom_components.regions import activate
 from custom_components.selection import create_selector
-from custom_components.selection.inferer import observe_scan
 from custom_components.transforms import ToMaskd
 
 

@@ -10,11 +10,10 @@ import filelock
 
 from custom_components.arguments import Count, Location, checked
 from custom_components.cases.discovery import OUTPUT_MARK
-from custom_components.cases.naming import parse_sequence_order
 from custom_components.errors import InputError
 from custom_components.files import read_json, write_json, write_text
 from custom_components.label_app.site import Site
-from custom_components.regions import SEQUENCES
+from custom_components.regions import SEQUENCES, parse_sequence_order
 from custom_components.selection.budget import Budget
 
 logger = logging.getLogger(__name__)

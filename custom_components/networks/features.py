@@ -1,18 +1,22 @@
-"""The inner maps of any 2-D U-shaped network."""
+"""The inner maps of any U-shaped network."""
 
 import contextlib
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from custom_components.errors import InputError
+from custom_components.networks.wrapped import WrappedNetwork
+
+_CONVOLUTIONS = {4: (nn.Conv2d, nn.ConvTranspose2d), 5: (nn.Conv3d, nn.ConvTranspose3d)}
 
 
 class Features(NamedTuple):
     """For each slice: the last of the smallest maps that a convolution reads, and the channels' mean of the very last.
 
-    ``deepest`` is (N, D, h, w), and ``finest`` (N, 1, H, W).
+    ``deepest`` is (N, D, h, w), and ``finest`` (N, 1, H, W). Those of volumes have one more axis.
     """
 
     deepest: Tensor
@@ -20,7 +24,7 @@ class Features(NamedTuple):
 
 
 def forward_with_features(network: nn.Module, slices: Tensor) -> tuple[Tensor, Features]:
-    """The logits of ``slices`` (N, C, H, W), and the maps on the way to them."""
+    """The logits of ``slices`` (N, C, H, W) or of volumes, and the maps on the way to them."""
     maps: dict[str, Tensor] = {}
 
     def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -30,9 +34,28 @@ def forward_with_features(network: nn.Module, slices: Tensor) -> tuple[Tensor, F
 
     with contextlib.ExitStack() as hooks:
         for layer in network.modules():
-            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            if isinstance(layer, _CONVOLUTIONS[slices.ndim]):
                 hooks.enter_context(layer.register_forward_pre_hook(note))
         logits = network(slices)
     if not maps:
-        raise InputError(f"{type(network).__name__} has no 2-D convolution, so selection finds no features in it")
+        raise InputError(
+            f"{type(network).__name__} has no {slices.ndim - 2}-D convolution that selection can read features from; "
+            "choose a selector that needs none, such as rua"
+        )
     return logits, Features(maps["deepest"], torch.mean(maps["last"], dim=1, keepdim=True))
+
+
+def volume_features(
+    network: nn.Module, image: Tensor, kind: str, inferer: Callable[..., Tensor] | None = None
+) -> Tensor:
+    """One kind of ``Features`` (D, x, y, z) of a 3-D network, over the whole of ``image`` (1, C, X, Y, Z).
+
+    ``inferer``, such as a ``SlidingWindowInferer``, joins the windows' features as it does their logits.
+    """
+    if isinstance(network, WrappedNetwork):
+        return volume_features(network.network, image[:, network.input_order], kind, network.inferer)
+
+    def predict(window: Tensor) -> Tensor:
+        return getattr(forward_with_features(network, window)[1], kind)
+
+    return (inferer(image, predict) if inferer else predict(image))[0]

@@ -1,25 +1,14 @@
 """Any segmentation network, seen with this project's inputs and outputs."""
 
-import re
 from collections.abc import Callable, Sequence
 
 import torch
 from monai.inferers import SimpleInferer
 from torch import nn
 
-from custom_components.cases.naming import parse_sequence_order
 from custom_components.errors import InputError
-from custom_components.regions import LEVEL_NAMES, REGIONS, SEQUENCES
+from custom_components.regions import LEVEL_NAMES, REGIONS, SEQUENCES, meaning_of, parse_sequence_order
 
-#: Tried in order, on a lower-case name.
-_OUTPUT_NAMES = {
-    "background": r"background|^bg$",
-    "non-enhancing core": r"non.?enh|necro|\b(ncr|netc?)\b",
-    "WT": r"whole|\bwt\b",
-    "ET": r"enhanc|\bet\b",
-    "TC": r"core|\btc\b",
-    "oedema": r"edema|\b(ed|snfh)\b",
-}
 _CLASSES = (*LEVEL_NAMES[:3], "ET")
 
 
@@ -50,7 +39,7 @@ class WrappedNetwork(nn.Module):
         self.input_order = [SEQUENCES.index(name) for name in parse_sequence_order(sequences, "the list of inputs")]
         if len(self.input_order) != len(SEQUENCES):
             raise InputError(f"the list of inputs is {list(sequences)}; the model must take {', '.join(SEQUENCES)}")
-        meanings = [_meaning(name) for name in outputs]
+        meanings = [meaning_of(name) or "" for name in outputs]
         wanted = _CLASSES if "background" in meanings else tuple(REGIONS)
         if sorted(meanings) != sorted(wanted):
             raise InputError(
@@ -70,8 +59,3 @@ class WrappedNetwork(nn.Module):
             return logits
         odds = [logits[:, level:].logsumexp(dim=1) - logits[:, :level].logsumexp(dim=1) for level in REGIONS.values()]
         return torch.stack(odds, dim=1)
-
-
-def _meaning(name: str) -> str:
-    text = str(name).lower().replace("_", " ")
-    return next((meaning for meaning, pattern in _OUTPUT_NAMES.items() if re.search(pattern, text)), "")

@@ -2,14 +2,18 @@
 
 from custom_components.errors import InputError
 
-Budget = float | int | str
+Budget = float | int | str | None
+#: A budget of None asks for one slice from each of at most this many cases.
+CASES_PER_ROUND = 24
 
 
-def budget_count(budget: Budget, pool_size: int) -> int:
+def budget_count(budget: Budget, pool_size: int, cases: int = CASES_PER_ROUND) -> int:
     """How many slices a budget asks for: a fraction of the pool (rounded, at least one), a count, or ``"all"``.
 
-    The type decides: ``1`` is one slice and ``1.0`` is the whole pool.
+    The type decides: ``1`` is one slice and ``1.0`` is the whole pool. None asks for one from each of ``cases``.
     """
+    if budget is None:
+        return min(cases, CASES_PER_ROUND)
     if budget == "all":
         return pool_size
     if isinstance(budget, float) and 0 < budget <= 1:

@@ -14,6 +14,8 @@ class CoresetSelector(RandomSelector):
     With nothing labelled, the seed draws the first. A choice's score is that distance, and 0 for the first.
     """
 
+    features = "deepest"
+
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
         draws = super()._summarise(case, slices, probabilities, features, brain)
         return draws | {"features": self._pooled(features, 1)}

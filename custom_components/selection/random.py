@@ -15,6 +15,9 @@ class RandomSelector(Selector):
     into shards matters, and a larger budget extends a smaller one.
     """
 
+    def _summary_settings(self) -> tuple[int]:
+        return (self.seed,)
+
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
         digests = (hashlib.sha256(repr((self.seed, case, index)).encode()).digest() for index in slices.tolist())
         return {"scores": torch.tensor([int.from_bytes(digest[:6]) / 2**48 for digest in digests], dtype=torch.float64)}

@@ -69,18 +69,6 @@ class RUA:
         maps = torch.from_numpy(entropy), torch.from_numpy(labels), torch.from_numpy(counts[labels])
         return RegionMap(*maps, float(values[order[:count]].mean()), len(means), count)
 
-    def ceiling(self, entropy: np.ndarray) -> float:
-        """A number that the score of this :func:`entropy_map` cannot exceed, found without SLIC.
-
-        A region of at least m pixels has a mean no higher than its m highest pixels have. So the mean of k or more
-        regions is at most that of the slice's k·m highest pixels.
-        """
-        count = self._least_count(self.segments) * self._least_area
-        values = entropy[entropy > 0]
-        if len(values) > count:
-            values = np.partition(values, -count)[-count:]
-        return float(values.sum(dtype=np.float64)) / count * (1 + 1e-9)
-
     @property
     def _side(self) -> int:
         """The distance between SLIC's seeds, in pixels."""
@@ -104,7 +92,7 @@ class RUA:
         height, width = entropy[box].shape
         patch = np.pad(entropy[box], ((0, -height % self._side), (0, -width % self._side)))
         found = slic(patch, patch.size // self._side**2, self.compactness, channel_axis=None, start_label=0)
-        # The floor keeps `ceiling` true for a small region that SLIC found no neighbour for.
+        # A small region that SLIC found no neighbour for must not score highly by being small.
         areas = np.maximum(np.bincount(found.ravel()), self._least_area)
         labels[box] = found[:height, :width]
         return labels, np.bincount(found.ravel(), weights=patch.ravel()) / areas

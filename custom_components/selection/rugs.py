@@ -1,6 +1,5 @@
 """RUGS, region-level uncertainty-guided sample selection: RUA shortlists slices and UGCS picks among them."""
 
-import heapq
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
@@ -10,7 +9,6 @@ from torch import Tensor
 
 from custom_components.arguments import Count, Fraction, Range, checked
 from custom_components.errors import InputError
-from custom_components.selection.budget import budget_count
 from custom_components.selection.entropy import entropy_map
 from custom_components.selection.rua import RUA
 from custom_components.selection.selector import Choice, PoolSlice, Selector, Summary
@@ -19,9 +17,6 @@ from custom_components.selection.ugcs import Pick, ugcs
 
 class RUASelector(Selector):
     """Takes the highest :class:`RUA` scores.
-
-    Once enough slices have been scored to fill the candidates of the largest possible pool, a slice whose
-    :meth:`RUA.ceiling` is below them all skips SLIC. Its summary then holds that ceiling, and ``scored`` is False.
 
     A choice's facts are ``uncertainty`` (its score), ``regions`` and ``regions_counted`` (see :class:`RegionMap`).
 
@@ -46,49 +41,22 @@ class RUASelector(Selector):
         if min_regions and min_regions > segments:
             raise InputError(f"min_regions is {min_regions}, but there are only {segments} segments")
         self.rua = RUA(self.spacing, segments, compactness, min_fraction, min_regions)
-        self._scores: list[float] = []
 
-    def add(self, case: str, summary: Summary) -> None:
-        super().add(case, summary)
-        scored = summary["scored"].tolist()
-        self._scores += [
-            entry.score for entry in self._slices_of(case) if scored[entry.row] and not self._is_labelled(entry)
-        ]
-
-    def _entry_score(self) -> float:
-        """A score that every candidate will reach, whatever cases are still to come."""
-        if self.max_pool_size is None and not isinstance(self.budget, int):
-            return 0.0
-        candidates = self.candidate_factor * budget_count(self.budget, self.max_pool_size or 0)
-        return heapq.nlargest(candidates, self._scores)[-1] if 0 < candidates <= len(self._scores) else 0.0
+    def _summary_settings(self) -> tuple[Any, ...]:
+        return (self.rua,)
 
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
-        entry_score = self._entry_score()
-
-        def score(entropy: np.ndarray, mask: np.ndarray) -> tuple[float, bool, int, int]:
-            if entry_score and (ceiling := self.rua.ceiling(entropy)) < entry_score:
-                return ceiling, False, 0, 0
+        def score(entropy: np.ndarray, mask: np.ndarray) -> tuple[float, int, int]:
             regions = self.rua.aggregate(entropy, mask)
-            return regions.score, True, regions.regions, regions.regions_counted
+            return regions.score, regions.regions, regions.regions_counted
 
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             rows = list(threads.map(score, entropy_map(probabilities, brain).cpu().numpy(), brain.cpu().numpy()))
-        table = torch.tensor(rows, dtype=torch.float64).reshape(-1, 4)
-        return {
-            "scores": table[:, 0].clone(),
-            "scored": table[:, 1].bool(),
-            "regions": table[:, 2].long(),
-            "regions_counted": table[:, 3].long(),
-        }
+        table = torch.tensor(rows, dtype=torch.float64).reshape(-1, 3)
+        return {"scores": table[:, 0].clone(), "regions": table[:, 1].long(), "regions_counted": table[:, 2].long()}
 
     def _choose(self, ranked: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Choice]:
         candidates = ranked[: self.candidate_factor * count]
-        for entry, scored in zip(candidates, self._stack("scored", candidates), strict=True):
-            if not scored:
-                raise InputError(
-                    f"slice {entry.slice} of {entry.case} was skipped under another budget, max_pool_size or set of "
-                    "cases, and may now be a candidate; observe the cases again"
-                )
         picks = self._pick(candidates, earlier, count)
         return [self._explain(candidates[row], distance) for row, distance in picks]
 
@@ -108,6 +76,9 @@ class RUGSSelector(RUASelector):
 
     By default it picks by distance alone: the candidates are all uncertain already.
 
+    With a budget of None, where each case gives one slice, it takes the slice with the most doubt (in mm², see
+    :func:`measure_doubt`). That needs neither superpixels nor features, and the choices have no facts.
+
     A choice's facts include the ``distance`` to the nearest slice chosen before it. The very first choice has none,
     nor has any when the budget takes every candidate: those are ranked by score.
 
@@ -117,6 +88,9 @@ class RUGSSelector(RUASelector):
         feature_grid: the side that the deepest maps are averaged down to. The authors' release keeps all 14.
         shared: the keywords of :class:`RUASelector`.
     """
+
+    #: Whether a budget of None goes by doubt.
+    _prefers_doubt = True
 
     @checked
     def __init__(
@@ -131,10 +105,22 @@ class RUGSSelector(RUASelector):
         super().__init__(**shared)
         self.alpha, self.rescale_scores = alpha, rescale_scores
         self.candidate_factor, self.feature_grid = candidate_factor, feature_grid
+        self._by_doubt = self._prefers_doubt and self.budget is None
+        self.features = None if self._by_doubt else "deepest"
+
+    def _summary_settings(self) -> tuple[Any, ...]:
+        return () if self._by_doubt else (self.rua, self.feature_grid)
 
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
+        if self._by_doubt:
+            return {}
         pooled = self._pooled(features, self.feature_grid)
         return super()._summarise(case, slices, probabilities, features, brain) | {"features": pooled}
+
+    def _choose(self, ranked: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Choice]:
+        if self._by_doubt:
+            return Selector._choose(self, ranked, earlier, count)
+        return super()._choose(ranked, earlier, count)
 
     def _pick(self, candidates: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Pick]:
         if count == len(candidates):
@@ -146,6 +132,8 @@ class RUGSSelector(RUASelector):
 
 class PaperRUGSSelector(RUGSSelector):
     """RUGS as published, where a candidate's score weighs as much as its distance."""
+
+    _prefers_doubt = False
 
     def __init__(self, *, alpha: float = 0.5, **shared: Any) -> None:
         super().__init__(alpha=alpha, **shared)

@@ -22,10 +22,15 @@ class UGTSTSelector(Selector):
         shared: the keywords of :class:`Selector`.
     """
 
+    features = "deepest"
+
     @checked
     def __init__(self, *, candidate_factor: Count = 4, feature_grid: Count = 2, **shared: Any) -> None:
         super().__init__(**shared)
         self.candidate_factor, self.feature_grid = candidate_factor, feature_grid
+
+    def _summary_settings(self) -> tuple[int]:
+        return (self.feature_grid,)
 
     def _summarise(self, case: str, slices: Tensor, probabilities: Tensor, features: Tensor, brain: Tensor) -> Summary:
         scores = [above_first_peak(entropy) for entropy in entropy_map(probabilities, brain).cpu().numpy()]

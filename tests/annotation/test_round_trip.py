@@ -6,7 +6,7 @@ import nrrd
 import numpy as np
 import pytest
 
-from custom_components.annotation import Annotations, SelectedSlice, Selection, read_selection, write_selection
+from custom_components.annotation import Annotations, SelectedSlice, add_round, read_selection
 from custom_components.annotation.drafts import write_draft
 from custom_components.cases import find_cases
 from custom_components.cases.geometry import bounding_box
@@ -31,9 +31,7 @@ class Job:
         self.indices = [39 - z for z in CHOSEN]
         planes = {39 - z: DRAFTED[..., z] for z in CHOSEN}
         drafts = write_draft(root / "drafts/case.nii.gz", planes, read_geometry(self.cases[0]), "brats2023")
-        write_selection(
-            self.csv, Selection([SelectedSlice("case", 0, i, draft=drafts[i]) for i in planes], "brats2023")
-        )
+        add_round(root, [SelectedSlice("case", 0, i, draft=drafts[i]) for i in planes], "brats2023")
         self.returned.mkdir()
 
     @staticmethod
@@ -51,7 +49,7 @@ class Job:
 
     def mark_done(self, row):
         lines = self.csv.read_text().splitlines()
-        lines[row] += "yes"
+        lines[row] = lines[row].replace(",,", ",yes,")
         self.csv.write_text("\n".join(lines))
 
     def read(self, folder=None, scheme=None):
@@ -205,12 +203,12 @@ def test_selection_csv_as_spreadsheets_save_it(job, resave):
 
 
 def test_an_unclear_mark_names_its_line(job):
-    job.csv.write_text(job.csv.read_text().replace("0.0,\n", "0.0,half\n"))
+    job.csv.write_text(job.csv.read_text().replace("0.0,,", "0.0,half,"))
     with pytest.raises(InputError, match="line 2: done is 'half'"):
         read_selection(job.csv)
 
 
 @pytest.mark.parametrize("name", ["=cmd", "'quoted", "a,b;c", "Zoë"])
 def test_case_names_survive_the_table(tmp_path, name):
-    write_selection(tmp_path / "selection.csv", Selection([SelectedSlice(name, 2, 5)]))
+    add_round(tmp_path, [SelectedSlice(name, 2, 5)], None)
     assert read_selection(tmp_path).slices == [SelectedSlice(name, 2, 5)]

@@ -90,12 +90,48 @@ class SelectorContract:
         assert self.select({"empty": ([], *(tensor[:0] for tensor in tensors))}) == []
         assert self.select({"a": (slices, *tensors)}, labelled=[("a", index) for index in slices]) == []
 
-    @pytest.mark.parametrize("budget", [1, 0.05, "all"])
-    def test_a_bound_on_the_pool_changes_nothing(self, budget):
-        assert self.select(budget=budget, max_pool_size=45) == self.select(budget=budget)
+    @pytest.mark.parametrize("budget", [3, None])
+    def test_an_explicit_count_replaces_the_budgets(self, budget):
+        selector = self.observed(budget=budget)
+        assert [len(set(places(selector.select(count)))) for count in (0, 1, 12, 99)] == [0, 1, 12, 40]
+
+    def test_a_summary_serves_any_budget_cohort_and_round(self):
+        later = self.create(budget=20, labelled=[("case0", 12)])
+        for case, inputs in cohort().items():
+            alone = self.create(budget=1)
+            later.add(case, alone.observe(case, *inputs))
+            assert alone.key == later.key
+        assert later.select() == self.select(budget=20, labelled=[("case0", 12)])
+
+    @pytest.mark.parametrize("budget", [2, None])
+    def test_cases_without_a_slice_come_first(self, budget):
+        chosen = self.select(budget=budget, labelled=[("case0", 10), ("case2", 10), ("case3", 17)])
+        assert {choice.case for choice in chosen[:2]} == {"case1", "case4"}
+
+    def test_a_new_case_catches_up_with_the_others(self):
+        earlier = [(f"case{number}", index) for number in range(4) for index in (10, 11, 12)]
+        assert {choice.case for choice in self.select(budget=3, labelled=earlier)} == {"case4"}
+
+    @pytest.mark.parametrize("budget", [1, None])
+    def test_slices_near_earlier_ones_come_last(self, budget):
+        selector = self.observed({"a": cohort()["case0"]}, budget=budget, labelled=[("a", 11), ("a", 13)])
+        assert selector.select()[0].slice in (16, 17)
+        assert ("a", 12) not in places(selector.select(2))
+        if budget:
+            assert selector.select(6)[-1].slice == 12
+
+    def test_no_budget_takes_a_slice_from_each_of_the_24_least_sure_cases(self):
+        def case(unsure):
+            tumour = torch.zeros(3, 1, 8, 8)
+            tumour[0], tumour.view(3, 64)[1, :unsure] = 1, 0.5
+            return range(3), torch.cat([1 - tumour, tumour], dim=1), torch.ones(3, 2, 2, 2), torch.ones(3, 8, 8)
+
+        chosen = self.select({str(unsure): case(unsure) for unsure in range(1, 31)}, budget=None)
+        assert [int(choice.case) for choice in chosen] == list(range(30, 6, -1))
+        assert len(self.select(budget=None)) == 5
 
     def test_saved_summaries_of_shards_merge_into_the_same_choices(self):
-        options = {"budget": 0.05, "max_pool_size": 40}
+        options = {"budget": 0.05}
         merged, cases = self.create(**options), list(cohort().items())
         for shard in cases[::2], cases[1::2]:
             selector = self.create(**options)
@@ -127,10 +163,9 @@ class SelectorContract:
     @pytest.mark.parametrize(
         ("key", "value"),
         [
-            *(("budget", value) for value in (0, 0.0, -3, 1.5, float("nan"), True, "some", None)),
+            *(("budget", value) for value in (0, 0.0, -3, 1.5, float("nan"), True, "some")),
             ("seed", 0.5),
             ("spacing", 0),
-            ("max_pool_size", -1),
             ("bugdet", 3),
         ],
     )

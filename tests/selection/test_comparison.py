@@ -56,8 +56,9 @@ class TestCoreset(SelectorContract):
     method = "coreset"
 
     def test_it_takes_the_farthest_slice_each_time(self):
-        choices = self.select(flat_slices([0.5] * 5, [0.0, 1.0, 4.0, 9.0, 10.0]), budget=2, labelled=[("a", 0)])
-        assert [(one.slice, one.score) for one in choices] == [(4, 10), (2, 4)]
+        _, *maps = flat_slices([0.5] * 5, [0.0, 1.0, 4.0, 9.0, 10.0])["a"]
+        choices = self.select({"a": (range(0, 50, 10), *maps)}, budget=2, labelled=[("a", 0)])
+        assert [(one.slice, one.score) for one in choices] == [(40, 10), (20, 4)]
 
     def test_the_seed_draws_the_first(self):
         assert len({places(self.select(budget=1, seed=seed))[0] for seed in range(5)}) > 1

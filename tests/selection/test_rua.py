@@ -100,9 +100,9 @@ def test_a_certain_or_brainless_slice_scores_zero():
     spacing=st.sampled_from([1, 2, 4, 20]),
     min_regions=st.sampled_from([None, 1, 25]),
 )
-def test_no_score_exceeds_its_ceiling(shape, power, fill, spacing, min_regions):
+def test_no_score_exceeds_the_highest_entropy(shape, power, fill, spacing, min_regions):
     generator = np.random.default_rng(shape)
     brain = generator.random(shape) < fill
     entropy = generator.random(shape, dtype=np.float32) ** power * brain
     rua = RUA(spacing, min_regions=min_regions)
-    assert rua.aggregate(entropy, brain).score <= rua.ceiling(entropy)
+    assert rua.aggregate(entropy, brain).score <= entropy.max() * (1 + 1e-6)

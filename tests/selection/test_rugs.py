@@ -47,28 +47,18 @@ class TestRUGS(SelectorContract):
             assert choice.facts == pytest.approx(facts)
 
     def test_earlier_choices_count_as_chosen(self):
-        options = {"candidate_factor": 40}
-        both = self.select(budget=8, **options)
-        assert self.select(budget=5, labelled=places(both[:3]), **options) == both[3:]
+        features = torch.tensor([0.0, 1.0, 9.0, 4.0]).view(4, 1, 1, 1)
+        case = [0, 10, 20, 30], torch.full((4, 2, 8, 8), 0.5), features, torch.ones(4, 8, 8)
+        assert places(self.select({"a": case}, budget=1, labelled=[("a", 0)])) == [("a", 20)]
 
     def test_ties_go_by_case_then_slice(self):
         same = [1, 0], torch.full((2, 2, 8, 8), 0.5), torch.full((2, 3, 2, 2), 0.1), torch.ones(2, 8, 8)
         assert places(self.select(dict.fromkeys("ba", same), budget=3)) == [("a", 0), ("a", 1), ("b", 0)]
 
-    def test_skipping_saves_work_and_keeps_the_choices(self):
-        earlier = places(self.select(budget=3))
-        skipping = self.observed(budget=0.05, max_pool_size=40, labelled=earlier)
-        thorough = self.observed(budget=0.05, labelled=earlier)
-        assert all(summary["scored"].all() for summary in thorough.summaries.values())
-        assert sum(int((~summary["scored"]).sum()) for summary in skipping.summaries.values()) >= 5
-        assert skipping.select() == thorough.select()
-
-    def test_summaries_that_skipped_too_much_for_this_budget_are_refused(self):
-        larger = self.create(budget=20)
-        for case, summary in self.observed(budget=1).summaries.items():
-            larger.add(case, summary)
-        with pytest.raises(InputError, match="observe the cases again"):
-            larger.select()
+    def test_the_key_follows_the_settings_that_summaries_depend_on(self):
+        keys = [self.create(**options).key for options in ({}, {"segments": 100}, {"feature_grid": 1}, {"spacing": 2})]
+        assert len(set(keys)) == 4
+        assert self.create(alpha=0.3, seed=5).key == keys[0]
 
     @pytest.mark.parametrize(
         ("key", "value"),
