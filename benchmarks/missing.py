@@ -10,10 +10,10 @@ from statistics import fmean
 import fire
 
 from benchmarks.timing import BUNDLES
-from custom_components.bundling.stages import run_stage
 from custom_components.cases import find_cases
 from custom_components.regions import REGIONS, SEQUENCES
 from custom_components.tables import read_table, write_table
+from custom_components.workflows.stages import run_stage
 
 
 def main(dataset_dir: str, bundles: tuple[str, ...] = ("source_unet", "sfada_net")) -> None:

@@ -18,7 +18,6 @@ from benchmarks.interfaces import STOCK
 from benchmarks.timing import BUNDLES, row, seconds
 from custom_components.annotation import observe_scan
 from custom_components.bundling import load_model
-from custom_components.bundling.stages import stage_parser
 from custom_components.cases import find_cases, read_label, read_scan, write_nifti
 from custom_components.metrics import score_regions
 from custom_components.networks import AxialInferer
@@ -29,6 +28,7 @@ from custom_components.selection import SELECTORS, create_selector
 from custom_components.selection.inferer import FeatureInferer
 from custom_components.transforms import ToMaskd
 from custom_components.tta import METHODS, create_adapter
+from custom_components.workflows.stages import stage_parser
 from tests.reference.sfada_net import PlainSFADANet
 
 #: The passes through the network that each adapter's formula asks for, a backward pass counting as one. The source's

@@ -19,7 +19,6 @@ from monai.bundle import ConfigParser
 from benchmarks.timing import BUNDLES, runner
 from custom_components.bundling import Model, load_model
 from custom_components.cases import write_phantoms
-from custom_components.models.export import write_bundle
 from custom_components.models.model import DECLARATION
 from custom_components.tables import read_table
 
@@ -60,7 +59,7 @@ def main(
         folder, metadata = Path(name), load_model(BUNDLES / "vista_tta").metadata
         metadata[DECLARATION] |= {"size": PAPER["size"], "spacing": PAPER["spacing"]}
         model = Model(paper_network(), PAPER["network_def"], metadata)
-        write_bundle(folder / "bundle", BUNDLES / "vista_tta", model, model.network.state_dict(), "Random weights.")
+        model.save(folder / "bundle", BUNDLES / "vista_tta", "Random weights.")
         write_phantoms(folder / "data", cases, spacing=1)
         for label in folder.glob("data/*/*-seg.nii.gz"):
             label.unlink()

@@ -2,17 +2,21 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import fire
+from fire.decorators import SetParseFn
 from monai.transforms import Compose, SelectItemsd
 
 from custom_components.arguments import Location, checked
-from custom_components.bundling import Cohort, load_model
+from custom_components.bundling.command_line import NAMES, read_name
 from custom_components.bundling.pack import pack
 from custom_components.errors import InputError, find_cause
 from custom_components.label_app.server import label
-from custom_components.models.export import write_summaries
+from custom_components.models import load_model
+from custom_components.models.model import write_summaries
 from custom_components.runtime import keep_freed_memory, pick_device
+from custom_components.sites import Cohort
 from custom_components.training import Examples
 from custom_components.training.summaries import summarise_source
 from custom_components.transforms import LoadCased, ToNetworkGridd
@@ -33,7 +37,11 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger(__package__).setLevel(logging.INFO)
     try:
-        fire.Fire({"pack": pack, "label": label, "summarise": summarise}, name="python -m custom_components")
+        commands: dict[str, Any] = {"pack": pack, "label": label, "summarise": summarise}
+        fire.Fire(
+            {name: SetParseFn(read_name, *NAMES)(command) for name, command in commands.items()},
+            name="python -m custom_components",
+        )
     except Exception as error:
         if cause := find_cause(error, InputError) or find_cause(error, OSError):
             raise SystemExit(f"error: {cause}") from None

@@ -25,6 +25,11 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def digest(facts: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     """Write under a temporary name, flush to disk, and rename."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +41,7 @@ def write_bytes(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}. Mend that, and repeat the command") from error
+        raise InputError(f"{path} cannot be written: {error.strerror}. Fix that, and repeat the command") from error
     finally:
         partial.unlink(missing_ok=True)
 

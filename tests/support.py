@@ -128,7 +128,9 @@ def assert_same_results(first, second):
     """Masks, drafts, weights, stream states and tables, apart from the times."""
     names = [
         sorted(
-            path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and "tensorboard" not in path.parts
+            name
+            for name in (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+            if not any(part.startswith((".", "tensorboard")) for part in name.parts)
         )
         for folder in (first, second)
     ]

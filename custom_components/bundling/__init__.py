@@ -1,15 +1,13 @@
-"""What turns configs into runs: checks, cohorts, model folders and output folders."""
+"""The components that configs name to start a run: the launcher, the bundle's folder, and a run's inputs and output."""
 
-from custom_components.bundling.chain import SiteAdaptation
-from custom_components.bundling.cohort import Cohort, TrainingCohort
+from custom_components.bundling.caller import bundle_root
 from custom_components.bundling.launcher import launch
-from custom_components.bundling.rounds import EarlierSelections, load_annotations
-from custom_components.bundling.run_folder import RunFolder
-from custom_components.bundling.workflow import bundle_root
-from custom_components.models.model import Model
-from custom_components.models.sources import load_model
+from custom_components.models import Model, load_model
 from custom_components.models.untrained import model_to_train
 from custom_components.runtime import pick_device
+from custom_components.sites import Cohort, RunFolder, TrainingCohort
+from custom_components.workflows.chain import SiteAdaptation
+from custom_components.workflows.rounds import EarlierSelections, load_annotations
 
 __all__ = [
     "Cohort",

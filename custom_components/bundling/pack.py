@@ -9,12 +9,12 @@ from typing import Any
 import yaml
 
 from custom_components.arguments import Location, checked, paths
-from custom_components.bundling.stages import NESTED, SHIPPED, companion
 from custom_components.errors import InputError
 from custom_components.files import write_bytes, write_folder
 from custom_components.models.configs import PUBLIC, foreign_config, stock_configs
 from custom_components.models.model import DECLARATION, inference_config, read_metadata
 from custom_components.models.sources import load_model
+from custom_components.workflows.stages import NESTED, SHIPPED, companion
 
 _PACKAGE = Path(__file__).parents[1]
 _MODELS = ("source_unet", "vista_tta", "sfada_net", "rugs_selection")

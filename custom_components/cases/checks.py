@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from custom_components.cases.case import Case
-from custom_components.cases.geometry import Box, Geometry
+from custom_components.cases.geometry import Geometry
 from custom_components.cases.nifti import count_volumes, open_nifti
 from custom_components.cases.skull import skull_share
 from custom_components.errors import CaseRefusedError
+from custom_components.imaging.boxes import Box
 from custom_components.regions import SEQUENCES
 
 MAX_BRAIN_ML = 2400  # the largest of 67 BraTS brains has 1,924 ml

@@ -10,7 +10,6 @@ from scipy import ndimage
 
 from custom_components.cases.nifti import affine_mm
 
-Box = tuple[slice, ...]
 _RAS = orientations.axcodes2ornt("RAS")
 
 
@@ -84,10 +83,3 @@ class Geometry:
         """``voxels`` in ``source``'s standard axes, interpolated onto this grid; zero outside."""
         relative = np.linalg.inv(source.affine) @ self.affine
         return ndimage.affine_transform(voxels, relative, output_shape=self.shape, order=order, mode="grid-constant")
-
-
-def bounding_box(mask: np.ndarray) -> Box:
-    """The smallest box around a 3-D mask that is not empty."""
-    plane = np.asarray(mask.any(axis=2))
-    found = [np.flatnonzero(profile) for profile in (plane.any(axis=1), plane.any(axis=0), mask.any(axis=(0, 1)))]
-    return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in found)

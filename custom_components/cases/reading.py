@@ -8,10 +8,11 @@ import torch
 
 from custom_components.cases.case import Case
 from custom_components.cases.checks import check_extent, check_headers, check_label, check_scan
-from custom_components.cases.geometry import Box, Geometry, bounding_box
+from custom_components.cases.geometry import Geometry
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.schemes import decode
 from custom_components.errors import CaseRefusedError
+from custom_components.imaging.boxes import Box, bounding_box
 from custom_components.regions import SEQUENCES
 
 

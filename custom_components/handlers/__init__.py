@@ -1,15 +1,15 @@
-"""Ignite engines' attachments: results, resuming, progress."""
+"""The Ignite engine and handlers that a config can wire by hand. ``workflows`` assembles the same parts in Python."""
 
-from custom_components.handlers.adaptation_results import AdaptationResults
-from custom_components.handlers.adapted_bundle import AdaptedBundle
 from custom_components.handlers.curves import Curves
-from custom_components.handlers.evaluator import CaseEvaluator
-from custom_components.handlers.progress import Progress
-from custom_components.handlers.resume import Reseed, Resume
 from custom_components.handlers.schedule import PolynomialDecay
-from custom_components.handlers.segmentation_results import SegmentationResults
-from custom_components.handlers.selection_results import SelectionResults, selector_for
 from custom_components.handlers.training_results import TrainingResults
+from custom_components.workflows.adapt import AdaptationResults
+from custom_components.workflows.adapted_bundle import AdaptedBundle
+from custom_components.workflows.evaluator import CaseEvaluator
+from custom_components.workflows.progress import Progress
+from custom_components.workflows.resume import Reseed, Resume
+from custom_components.workflows.segment import SegmentationResults
+from custom_components.workflows.select import SelectionResults, selector_for
 
 __all__ = [
     "AdaptationResults",

@@ -8,8 +8,8 @@ from monai.engines import SupervisedEvaluator
 
 from custom_components import distributed
 from custom_components.arguments import Count, checked
-from custom_components.bundling import RunFolder
 from custom_components.errors import InputError
+from custom_components.sites import RunFolder
 
 
 class Curves:

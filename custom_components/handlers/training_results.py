@@ -8,11 +8,11 @@ from ignite.engine import Engine, Events
 
 from custom_components import distributed
 from custom_components.arguments import Fraction, Location, checked
-from custom_components.bundling import Cohort, Model, RunFolder
+from custom_components.files import file_hash
 from custom_components.handlers.curves import Curves
-from custom_components.models.export import write_bundle
+from custom_components.models import Model
 from custom_components.models.model import DECLARATION
-from custom_components.tables import write_table
+from custom_components.sites import Cohort, RunFolder
 from custom_components.training import Examples
 from custom_components.training.summaries import summarise_source
 
@@ -49,7 +49,8 @@ class TrainingResults:
         self.model.metadata[DECLARATION]["copes_with_missing_sequence"] = self.sequence_dropout > 0
         self.model.network.load_state_dict(best["weights"])
         self.model.summaries = summarise_source(self.model.network, self.model.spatial_dims, self.training)
-        write_bundle(self.output.path / "bundle", self.template, self.model, best["weights"], summary)
+        with self.output.site.writing("bundle") as folder:
+            self.model.save(folder, self.template, summary, best["weights"])
         self.output.problems |= self.training.refusals | self.validation.refusals
         write_curves(self.output, "Training", summary, self.curves)
 
@@ -57,5 +58,8 @@ class TrainingResults:
 def write_curves(output: RunFolder, title: str, summary: str, curves: Curves, missing: Sequence[Any] = ()) -> None:
     """Write ``curves.csv`` and the report that draws it, which lists any selected slices that are ``missing``."""
     rows = [row | {"learning_rate": f"{row['learning_rate']:.3g}"} for row in curves.rows]
-    write_table(output.path / "curves.csv", ("epoch", "iteration", "loss", "learning_rate", "val_dice"), rows)
+    output.write_table("curves.csv", ("epoch", "iteration", "loss", "learning_rate", "val_dice"), rows)
+    for name in output.site.listing("tensorboard"):
+        if Path(name).name.startswith("events.out.tfevents."):  # TensorBoard appends to these itself.
+            output.site.claim(name, file_hash(output.path / name))
     output.write_report("training", title, summary=summary, rows=curves.rows, missing=missing)

@@ -3,14 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import torch
-from monai.data import MetaTensor
 from monai.transforms import Transform
 
 from custom_components.annotation import observe_scan
-from custom_components.bundling import Model
 from custom_components.metrics import reliability
+from custom_components.models import Model
 from custom_components.regions import activate
 from custom_components.selection import create_selector
 from custom_components.transforms import ToMaskd
@@ -23,9 +20,11 @@ class ToReplyd(Transform):
     """
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scan, mask = data["scan"], ToMaskd()(data)["pred"]
-        label = MetaTensor(np.ascontiguousarray(mask)[None], affine=torch.from_numpy(scan.geometry.file_affine))
-        result = {"reliability": reliability(activate(data["pred"][None])), "message": "; ".join(scan.notes)}
+        scan, label = data["scan"], ToMaskd()(data)["pred"].contiguous()
+        result = {
+            "reliability": reliability(activate(data["pred"][None])),
+            "message": "; ".join([*scan.flags, *scan.notes]),
+        }
         return {**data, "label": label, "pred": label[0], "result": result}
 
 
@@ -36,7 +35,8 @@ class ChooseSlicesd(Transform):
     """
 
     def __init__(self, model: Model, **settings: Any) -> None:
-        self.model, self.settings = model, settings
+        self.model = model
+        self.settings: dict[str, Any] = settings | {"budget": settings.get("budget") or 0.05}
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         chosen = {key: data[key] for key in self.settings if not isinstance(data.get(key, []), list)}

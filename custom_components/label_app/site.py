@@ -12,16 +12,16 @@ import numpy as np
 from custom_components.annotation import read_selection
 from custom_components.annotation.returned import read_returned
 from custom_components.annotation.slicer import level_named
-from custom_components.bundling import Cohort, load_model
-from custom_components.bundling.stages import SHIPPED, run_stage
 from custom_components.cases import read_scan, write_nifti
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import decode, encode
 from custom_components.errors import InputError
 from custom_components.files import read_json, write_bytes, write_folder, write_json
-from custom_components.models.export import write_bundle
+from custom_components.models import load_model
 from custom_components.models.foreign import ForeignModel
+from custom_components.sites import Cohort
 from custom_components.tables import read_table
+from custom_components.workflows.stages import SHIPPED, run_stage
 
 SCHEME = "brats2023"
 
@@ -125,4 +125,4 @@ def _copy(source: Path, template: str, spatial_dims: int, folder: Path) -> None:
     if isinstance(model, ForeignModel):
         raise InputError(f"{source} is not one of this project's bundles, and MONAI Label cannot adapt it")
     step = "Served in MONAI Label."
-    write_bundle(folder, SHIPPED / template, model, model.network.state_dict(), step, model.stream or None)
+    model.save(folder, SHIPPED / template, step, stream=model.stream or None)

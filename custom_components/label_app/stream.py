@@ -11,8 +11,8 @@ import torch
 from monai.inferers import Inferer
 from torch import nn
 
-from custom_components.bundling import Model
 from custom_components.files import write_tensors
+from custom_components.models import Model
 from custom_components.tta import Adapter, create_adapter
 
 

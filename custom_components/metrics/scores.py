@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from custom_components.cases.geometry import bounding_box
+from custom_components.imaging.boxes import bounding_box
 from custom_components.regions import REGIONS
 
 

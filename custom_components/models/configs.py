@@ -17,8 +17,6 @@ STOCK = (
     *("inference", "evaluate", "train", "adapt", "paper", "compare", "workflow", "multi_gpu_train", "multi_gpu_adapt"),
     *("unet", "unetr", "swin_unetr"),
 )
-_NETWORK_DEF = re.compile(r"^network_def:\n(?:[ -].*\n)*", re.MULTILINE)
-_PLACE = re.compile(rf"^({'|'.join(PLACES)}):(?! +(?:null|\"@bundle_root\")\s).*\n(?:[ -].*\n)*", re.MULTILINE)
 _SCAN = re.compile(r".*[^./*]\.nii(?:\.gz)?", re.IGNORECASE)
 _PATH = re.compile(r"(?!%|\w+://|(?:\./)?(?:models|configs|scripts|docs)/).*[/\\].*")
 _QUOTED = re.compile(r"""(\+\s*)?(["'])(.*?)\2""")
@@ -27,17 +25,30 @@ PUBLIC = ("configs/metadata.json", "configs/logging.conf", "LICENSE*", "docs/*.*
 
 
 def stock_configs(bundle: Path, network_def: dict[str, Any] | None = None) -> dict[str, str]:
-    """The text of a bundle's YAML configs by file name, with every place at its default, and ``network_def``."""
+    """The text of a bundle's YAML configs by file name, with the keys that are local reset, and ``network_def``."""
     texts = {}
     for path in filter(Path.is_file, (bundle / "configs" / f"{name}.yaml" for name in STOCK)):
-        own = '"@bundle_root"' if path.stem in ("inference", "adapt") else "null"
-        text = _PLACE.sub(r"\1: null\n", path.read_text(encoding="utf-8"))
-        text = text.replace("\nsource_bundle: null\n", f"\nsource_bundle: {own}\n")
-        if network_def and "\nbundle_root:" in text:  # not an overlay
-            block = yaml.safe_dump({"network_def": network_def}, sort_keys=False, default_flow_style=False)
-            text = _NETWORK_DEF.sub(block.replace("\\", r"\\"), text)
-        texts[path.name] = text
+        text = path.read_text(encoding="utf-8")
+        config = yaml.safe_load(text) or {}
+        wanted: dict[str, Any] = dict.fromkeys((*PLACES, "accept_cases"))
+        if path.stem in ("inference", "adapt"):
+            wanted["source_bundle"] = "@bundle_root"
+        if network_def and "bundle_root" in config:  # not an overlay
+            wanted["network_def"] = network_def
+        texts[path.name] = _with_values(text, {key: wanted[key] for key in wanted if config.get(key) != wanted[key]})
     return texts
+
+
+def _with_values(text: str, values: dict[str, Any]) -> str:
+    """YAML in which the top-level keys that are among ``values`` have those. All other lines stay as they are."""
+    lines, root = text.splitlines(keepends=True), yaml.compose(text, yaml.SafeLoader)
+    for key, node in reversed(root.value if root else []):
+        if key.value in values:
+            while not isinstance(node, yaml.ScalarNode) and not node.flow_style:  # A block ends with its last item.
+                node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
+            end = node.end_mark.line + (node.end_mark.column > 0)
+            lines[key.start_mark.line : end] = [yaml.safe_dump({key.value: values[key.value]}, sort_keys=False)]
+    return "".join(lines)
 
 
 def foreign_config(path: Path, config: dict[str, Any]) -> bytes:

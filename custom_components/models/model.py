@@ -13,13 +13,16 @@ import jinja2
 import torch
 import yaml
 from monai.bundle import ConfigParser
+from monai.inferers import Inferer
 from torch import nn
 
 from custom_components.errors import InputError
-from custom_components.files import file_hash, write_bytes, write_json, write_text
+from custom_components.files import file_hash, write_bytes, write_folder, write_json, write_tensors, write_text
 from custom_components.models.configs import stock_configs
 from custom_components.models.weights import read_checkpoint
+from custom_components.networks import AxialInferer
 from custom_components.transforms import Grid
+from custom_components.tta import Adapter
 
 FORMAT_VERSION = 1
 #: The entry of ``metadata.json`` that holds what the bundle specification has no field for.
@@ -58,6 +61,14 @@ class Model:
         resized = _BRATS_VOLUME_MM3 / math.prod(self.grid.size)
         self.voxel_mm: float = math.prod(sides) ** (1 / len(sides)) if sides else resized ** (1 / 3)
 
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def inferer(self) -> Inferer:
+        """What runs the network on whole volumes (N, 4, X, Y, Z) of its grid, without adapting it."""
+        return AxialInferer() if self.spatial_dims == 2 else Adapter()
+
     @functools.cached_property
     def summaries(self) -> dict[str, torch.Tensor]:
         """What training recorded of the source's cases; nothing, for a model from elsewhere."""
@@ -74,6 +85,33 @@ class Model:
 
     def describe(self) -> dict[str, Any]:
         return self._hashes() | {"network_def": self.network_def, **self.metadata[DECLARATION]}
+
+    def save(
+        self,
+        folder: Path,
+        template: Path,
+        step: str,
+        weights: Mapping[str, torch.Tensor] | None = None,
+        stream: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write a bundle that runs like ``template``, whole or not at all. It holds no image, case name or path.
+
+        Args:
+            template: the bundle whose configs and licence it takes.
+            step: one sentence on how the weights came about, which joins the model's history.
+            weights: a state dict to save in place of the network's.
+            stream: what a later run needs to continue adapting.
+        """
+        plain = {
+            name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for name, value in self.own_weights(self.network.state_dict() if weights is None else weights).items()
+        }
+        with write_folder(folder) as partial:
+            self.write_description(partial, template, step)
+            write_tensors(partial / WEIGHTS, plain)
+            write_summaries(partial, self.summaries)
+            if stream is not None:
+                write_tensors(partial / STREAM, stream)
 
     def write_description(self, folder: Path, template: Path, step: str) -> None:
         """Write all of a bundle but its weights: ``template``'s configs with this network, metadata and a card."""
@@ -114,6 +152,11 @@ class Model:
             return {"weights_sha256": self.location and file_hash(self.location)}
         files = {"weights_sha256": WEIGHTS, "stream_sha256": STREAM, "summaries_sha256": SUMMARIES}
         return {key: file_hash(path) for key, name in files.items() if (path := self.location / name).exists()}
+
+
+def write_summaries(bundle: Path, summaries: Mapping[str, torch.Tensor]) -> None:
+    if summaries:
+        write_tensors(bundle / SUMMARIES, {"format_version": FORMAT_VERSION, "summaries": dict(summaries)})
 
 
 def read_metadata(root: Path) -> dict[str, Any]:

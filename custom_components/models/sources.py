@@ -1,19 +1,18 @@
 """Where a run's model comes from."""
 
-import copy
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from monai.bundle import ConfigParser
-from torch import nn
 
 from custom_components.arguments import Location, checked
-from custom_components.bundling.workflow import find_caller, literal_component, new_parser
 from custom_components.errors import InputError
 from custom_components.models.foreign import ForeignModel
 from custom_components.models.model import DECLARATION, WEIGHTS, Model, inference_config, read_metadata
+from custom_components.models.parsing import build_network, literal_component
 from custom_components.models.weights import load_weights
+from custom_components.runtime import pick_device
 
 #: The VISTA paper's source model, which a bare checkpoint is taken for.
 PAPER_NETWORK = {
@@ -30,16 +29,18 @@ def load_model(
     device: torch.device | str = "cpu",
     spatial_dims: int | None = None,
     bundle_root: Location | None = None,
+    network_def: Mapping[str, Any] | None = None,
 ) -> Model:
     """Read a model.
 
     Args:
         source_bundle: a bundle folder, this project's or another's, or a checkpoint of the VISTA paper's U-Net.
-        device: where the network goes.
+        device: where the network goes; ``auto`` is a GPU if there is one.
         spatial_dims: the kind of network that the caller needs, if it matters.
-        bundle_root: the running bundle. If that is ``source_bundle``, overrides of its ``network_def`` apply.
+        bundle_root: the running bundle.
+        network_def: the running config's, with any overrides. It applies if ``source_bundle`` is ``bundle_root``.
     """
-    root = Path(source_bundle)
+    root, device = Path(source_bundle), pick_device(device)
     metadata = _checkpoint_metadata(root, bundle_root) if root.is_file() else read_metadata(root)
     if spatial_dims not in (None, found := metadata.get(DECLARATION, {}).get("spatial_dims", 3)):
         raise InputError(f"{root} holds a {found}-D model, and this step needs a {spatial_dims}-D one")
@@ -47,16 +48,14 @@ def load_model(
         return ForeignModel(root, metadata, device)
     if root.is_file():
         network_def = PAPER_NETWORK
-    elif bundle_root is not None and root.resolve() == Path(bundle_root).resolve():
-        network_def = literal_component(find_caller(ConfigParser), "network_def")
-    else:
+    elif network_def is None or bundle_root is None or root.resolve() != Path(bundle_root).resolve():
         path, config = inference_config(root)
         if "network_def" not in config:
             raise InputError(f"{path} has no network_def")
-        network_def = literal_component(new_parser(config), "network_def")
-    network = _build(network_def)
+        network_def = literal_component(config, "network_def")
+    network = build_network(network_def)
     load_weights(network, root if root.is_file() else root / WEIGHTS)
-    return Model(network.to(device).eval(), network_def, metadata, root)
+    return Model(network.to(device).eval(), dict(network_def), metadata, root)
 
 
 def _checkpoint_metadata(path: Path, bundle_root: Location | None) -> dict[str, Any]:
@@ -66,7 +65,3 @@ def _checkpoint_metadata(path: Path, bundle_root: Location | None) -> dict[str, 
     history = ["A checkpoint of the VISTA paper's U-Net, trained elsewhere."]
     metadata[DECLARATION] |= PAPER_GRID | {"spatial_dims": 3, "copes_with_missing_sequence": False, "history": history}
     return metadata
-
-
-def _build(network_def: dict[str, Any]) -> nn.Module:
-    return new_parser({"network": copy.deepcopy(network_def)}).get_parsed_content("network")

@@ -1,13 +1,11 @@
 """The model that a training run starts from."""
 
-import copy
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from monai.bundle import ConfigParser
 from monai.networks.nets import DynUNet
 from torch import nn
 
@@ -16,6 +14,7 @@ from custom_components.arguments import Location, Natural, checked
 from custom_components.errors import InputError, is_out_of_memory
 from custom_components.models.foreign import ForeignModel
 from custom_components.models.model import DECLARATION, Model, read_metadata
+from custom_components.models.parsing import build_network
 from custom_components.models.sources import load_model
 from custom_components.regions import REGIONS, SEQUENCES
 from custom_components.transforms import Grid
@@ -71,11 +70,6 @@ def model_to_train(
         multiple, fixed_size = _size_rule(network, network_def.get("strides"), sides, outputs, fixed_size)
         metadata[DECLARATION] |= {"size": size, "spacing": spacing, "size_multiple": multiple, "fixed_size": fixed_size}
     return Model(network, network_def, metadata)
-
-
-def build_network(network_def: Mapping[str, Any]) -> nn.Module:
-    """A network with fresh weights."""
-    return ConfigParser({"network": copy.deepcopy(dict(network_def))}).get_parsed_content("network")
 
 
 def _size_rule(

@@ -37,19 +37,10 @@ def case_figure(
     return strip(list(panels.values()), spacing), list(panels)
 
 
-def slice_figure(
-    image: np.ndarray, levels: np.ndarray, entropy: np.ndarray, superpixels: np.ndarray, counted: np.ndarray
-) -> tuple[bytes, list[str]]:
-    """A strip of panels and their captions that show why a slice (4, X, Y) with square pixels was chosen."""
-    greys = anatomy(image)
-    base = next(iter(greys.values()))
-    regions = np.where(counted[..., None], 0.45 * base + 0.55 * _HEAT[2], 0.7 * base)
-    zoom = max(1, PANEL_PIXELS[0] // len(levels))
-    regions, superpixels = (part.repeat(zoom, axis=0).repeat(zoom, axis=1) for part in (regions, superpixels))
-    edges = (superpixels != np.roll(superpixels, 1, axis=0)) | (superpixels != np.roll(superpixels, 1, axis=1))
-    regions[edges] *= 0.35
-    panels = greys | {"Draft": overlay(base, levels), "Entropy": heat(base, entropy), "Superpixels": regions}
-    return strip(list(panels.values()), (1, 1)), list(panels)
+def slice_figure(image: np.ndarray, spacing: Sequence[float], levels: np.ndarray) -> bytes:
+    """A strip of T1c, FLAIR and the draft ``levels`` (X, Y) of one slice (4, X, Y)."""
+    greys = list(anatomy(image).values())
+    return strip([*greys, overlay(greys[0], levels)], spacing)
 
 
 def anatomy(image: np.ndarray) -> dict[str, np.ndarray]:

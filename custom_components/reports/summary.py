@@ -14,7 +14,7 @@ def summarise(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     ``regions`` has them by region and over all. ``present`` is the mean Dice without the regions that a label lacks,
     which is how the papers report it.
     """
-    scored = [case for case in cases if "scores" in case]
+    scored = [case for case in cases if case.get("scores")]
     summary = {}
     for stage in ("before", "after"):
         if not scored or any(stage not in case["scores"] for case in scored):

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from custom_components.arguments import Count, Location, checked
-from custom_components.bundling import Cohort, RunFolder
-from custom_components.bundling.stages import companion, run_stage, stage_parser
 from custom_components.errors import InputError, check_choice
 from custom_components.selection import SELECTORS
+from custom_components.sites import Cohort, RunFolder
 from custom_components.studies.study import Trial
+from custom_components.workflows.stages import companion, run_stage, stage_parser
 
 _EVERY_SLICE = {"method": "random", "budget": "all"}
 #: The methods that are no selector, with what they set in the stages.
@@ -106,7 +106,7 @@ class AnnotationDesign:
 
     def _settings(self, settings: Mapping[str, Any], stage: str) -> dict[str, Any]:
         merged = {**self.defaults, **settings}
-        general = {"method": merged["method"], "budget": merged["budget"], "results#pictures": False}
+        general = {"method": merged["method"], "budget": merged["budget"], "evaluator#pictures": False}
         return {
             **(general if stage == "selection" else {}),
             **self.defaults.get(stage, {}),

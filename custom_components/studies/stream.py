@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from custom_components.bundling import RunFolder
-from custom_components.bundling.stages import run_stage, stage_parser
 from custom_components.errors import check_choice
+from custom_components.sites import RunFolder
 from custom_components.studies.study import Trial
 from custom_components.tta import METHODS
+from custom_components.workflows.stages import run_stage, stage_parser
 
 
 class StreamDesign:
@@ -21,7 +21,7 @@ class StreamDesign:
 
     def check(self, settings: Mapping[str, Any]) -> None:
         check_choice("method", settings["method"], METHODS)
-        stage_parser(self.bundle, ["inference"], {**self.shared, **settings}).get_parsed_content("evaluator#inferer")
+        stage_parser(self.bundle, ["inference"], {**self.shared, **settings}).get_parsed_content("inferer")
 
     def run(self, trial: Trial) -> list[RunFolder]:
         own = {"seed": trial.seed, "cohort#only": trial.test, "output_dir": trial.folder}

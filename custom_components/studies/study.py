@@ -13,15 +13,15 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from custom_components.arguments import Count, Natural, checked
-from custom_components.bundling import Cohort, RunFolder
 from custom_components.cases.reading import read_geometry, read_label
 from custom_components.errors import InputError
 from custom_components.files import read_json, write_bytes
 from custom_components.metrics import Scores
 from custom_components.regions import REGIONS
+from custom_components.sites import Cohort, RunFolder
 from custom_components.studies.methods import Methods, expand_methods
 from custom_components.studies.statistics import COLUMNS, compare
-from custom_components.tables import read_table, write_table
+from custom_components.tables import read_table
 
 logger = logging.getLogger(__name__)
 
@@ -95,9 +95,9 @@ class Study:
         if not rows:
             raise InputError(f"no case could be scored: {next(iter(output.problems.values()))}")
         columns = ("method", "seed", "fold", "case", "region", *Scores._fields, "reliability")
-        write_table(output.path / "scores.csv", columns, rows)
+        output.write_table("scores.csv", columns, rows)
         table = compare(rows, {label: fmean(times) for label, times in seconds.items()}, self._absent_regions(rows))
-        write_table(output.path / "comparison.csv", COLUMNS, table)
+        output.write_table("comparison.csv", COLUMNS, table)
         output.write_report(
             "study",
             "Comparison of methods",
@@ -105,8 +105,10 @@ class Study:
             note=self.design.note,
             folds=self.folds,
         )
-        for file in (output.path / "comparison.csv", output.path / "report.html") if self.preset else ():
-            write_bytes(output.path / "tables" / f"{self.preset}{file.suffix}", file.read_bytes())
+        if self.preset:
+            for file in (output.path / "comparison.csv", output.path / "report.html"):
+                with output.site.writing(f"tables/{self.preset}{file.suffix}") as copy:
+                    write_bytes(copy, file.read_bytes())
 
     def _absent_regions(self, rows: Sequence[Mapping[str, Any]]) -> set[tuple[str, str]]:
         """The (case, region) pairs that the labels lack. Only a Dice of 0 or 1 can be of one."""

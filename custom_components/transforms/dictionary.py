@@ -6,14 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from monai.data import MetaTensor
 from monai.transforms import Transform
 
 from custom_components.arguments import checked
 from custom_components.cases import SCHEMES, Scan, read_label, read_scan
 from custom_components.cases.discovery import case_of
-from custom_components.cases.schemes import encode
-from custom_components.errors import InputError, check_choice
+from custom_components.cases.schemes import decode, encode
+from custom_components.errors import CaseRefusedError, InputError, check_choice
 from custom_components.imaging.shifts import SiteShift
 from custom_components.regions import activate, to_levels
 from custom_components.transforms.foreign_grid import ForeignGrid
@@ -29,17 +31,29 @@ class LoadCased(Transform):
         allow_missing: admit a case that lacks one sequence.
         model_copes: whether the model declares that it can do without one.
         sequence_order: for a request that does not bring its own.
+        accept_cases: the cases to flag rather than refuse when their content looks wrong: names, or ``all``.
     """
 
     @checked
-    def __init__(self, allow_missing: bool = False, model_copes: bool = True, sequence_order: Any = None) -> None:
+    def __init__(
+        self,
+        allow_missing: bool = False,
+        model_copes: bool = True,
+        sequence_order: Any = None,
+        accept_cases: Any = None,
+    ) -> None:
         if allow_missing and not model_copes:
             raise InputError("allow_missing needs a model trained with sequence_dropout; this one does not declare it")
         self.allow_missing, self.sequence_order = allow_missing, sequence_order
+        names = (
+            accept_cases if isinstance(accept_cases, list | tuple) else [accept_cases, *str(accept_cases).split(",")]
+        )
+        self.accepted = set() if accept_cases is None else {str(name).strip() for name in names}
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         case = data.get("case") or case_of(Path(data["image"]), data.get("sequence_order") or self.sequence_order)
-        return {**data, "case": case, "scan": read_scan(case, self.allow_missing)}
+        scan = read_scan(case, self.allow_missing, accept=not self.accepted.isdisjoint({"all", case.name}))
+        return {**data, "case": case, "scan": scan}
 
 
 class SimulateSited(Transform):
@@ -78,9 +92,9 @@ class ToExampled(Transform):
 
 
 class ToMaskd(Transform):
-    """Turn the logits under ``pred`` into a uint8 label map on the input file's own grid.
+    """Turn the logits under ``pred`` into a uint8 label map (1, ...) on the input file's own grid.
 
-    The same segmentation, as levels in the scan's box, is kept under ``levels``.
+    It is a ``MetaTensor`` with that file's affine, so MONAI's transforms can follow. What they leave is the mask.
     """
 
     def __init__(self, output_scheme: str = "brats2023") -> None:
@@ -88,10 +102,37 @@ class ToMaskd(Transform):
         self.output_scheme = output_scheme
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scan = data["scan"]
-        levels = segment(data["pred"], scan, data["placement"]).numpy()
-        mask = scan.geometry.to_file(scan.uncrop(encode(levels, self.output_scheme)))
-        return {**data, "pred": mask, "levels": levels}
+        scan, scheme = data["scan"], self.output_scheme
+        values = scan.uncrop(encode(segment(data["pred"], scan, data["placement"]).numpy(), scheme))
+        return {**data, "pred": as_mask(values, data), "output_scheme": scheme}
+
+
+def as_mask(values: np.ndarray, data: Mapping[str, Any]) -> MetaTensor:
+    """A label map of the whole grid of ``data``'s scan, from standard axes to the file's."""
+    geometry = data["scan"].geometry
+    voxels = torch.from_numpy(geometry.to_file(values).copy(order="F"))[None]
+    meta = {"filename_or_obj": f"{data['case'].name}.nii.gz"} if "case" in data else {}
+    return MetaTensor(voxels, affine=torch.from_numpy(geometry.file_affine), meta=meta)
+
+
+def levels_of_mask(data: Mapping[str, Any]) -> np.ndarray:
+    """The levels, in standard axes, of the mask that postprocessing has left under ``pred``."""
+    geometry, scheme, values = data["scan"].geometry, data.get("output_scheme"), mask_values(data)
+    if scheme is None or values.shape != geometry.header.get_data_shape()[:3]:
+        raise InputError(
+            f"postprocessing must leave one label map on the scan's grid, as ToMaskd does, not {values.shape}"
+        )
+    try:
+        levels = decode(values.T, replace(data["case"], label=Path("pred"), label_scheme=scheme))
+    except CaseRefusedError as error:
+        raise InputError(f"postprocessing must keep to the values of output_scheme: {error}") from None
+    return geometry.to_standard(levels.T)
+
+
+def mask_values(data: Mapping[str, Any]) -> np.ndarray:
+    """``pred`` as an array without its channel axis."""
+    values = torch.as_tensor(data["pred"]).numpy(force=True)
+    return values[0] if len(values) == 1 else values
 
 
 def segment(logits: torch.Tensor, scan: Scan, placement: Placement) -> torch.Tensor:

@@ -9,10 +9,10 @@ import pytest
 from custom_components.annotation import Annotations, SelectedSlice, add_round, read_selection
 from custom_components.annotation.drafts import write_draft
 from custom_components.cases import find_cases
-from custom_components.cases.geometry import bounding_box
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import encode
 from custom_components.errors import InputError
+from custom_components.imaging.boxes import bounding_box
 from tests.support import phantom, save, write_case
 
 _, LEVELS, AFFINE = phantom()

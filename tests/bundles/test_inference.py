@@ -53,7 +53,7 @@ def test_the_documented_command(tmp_path):
     report = (output / "report.html").read_text()
     assert all(text in report for text in ("generated phantoms", "Before adaptation", "Disagreement", "HD95"))
     assert not re.search(r"(src|href)=\"(?!data:|#)", report)
-    assert json.loads((output / "run.json").read_text())["format_version"] == 1
+    assert json.loads((output / "run.json").read_text())["format_version"] == 2
 
 
 def test_the_shipped_model_segments_phantoms(tmp_path):
@@ -82,7 +82,7 @@ def test_masks_and_volumes_follow_the_input_grid_and_the_output_scheme(quick, tm
     mask = np.asarray(ras.dataobj)
     assert {0, 2, 4} <= set(np.unique(mask)) <= {0, 1, 2, 4}
     row = table(tmp_path / "out/cases.csv")[0]
-    assert list(row) == ["case", "status", "message", "et_ml", "tc_ml", "wt_ml", "reliability", "seconds"]
+    assert list(row)[:8] == ["case", "status", "message", "et_ml", "tc_ml", "wt_ml", "reliability", "seconds"]
     expected = [np.isin(mask, values).sum() * 0.064 for values in ([4], [1, 4], [1, 2, 4])]
     assert [float(row[f"{region}_ml"]) for region in ("et", "tc", "wt")] == pytest.approx(expected, abs=0.01)
 

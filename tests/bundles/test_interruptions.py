@@ -107,7 +107,7 @@ def test_a_run_killed_again_and_again_ends_like_an_unbroken_one(jobs, tmp_path, 
         assert code == (-signal.SIGKILL if stop == signal.SIGKILL else 1), (write, stop)
         assert_whole_files(tmp_path / "broken")
         if stop == signal.SIGINT:
-            assert (tmp_path / "stderr.txt").read_text().endswith("the same command goes on from here\n")
+            assert (tmp_path / "stderr.txt").read_text().endswith("the same command resumes\n")
     assert process(tmp_path, arguments, settings | {"output_dir": "broken"}) == 0
     assert_same_results(tmp_path / "whole", tmp_path / "broken")
 

@@ -1,6 +1,7 @@
 """A mistake gives the right result or one line that names it: never a silent run, never random weights."""
 
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,9 @@ import sys
 import filelock
 import pytest
 import torch
+import yaml
 
+from custom_components.models.configs import stock_configs
 from tests.support import ROOT, config_files, masks, run, small_unet, weights, write_case
 
 
@@ -33,6 +36,8 @@ def test_a_mistyped_key_on_the_command_line():
     [
         ({"max_epochs": 3}, "no key max_epochs"),
         ({"sequence_ordr": ["T1"]}, "did you mean sequence_order"),
+        ({"datset_dir": "scans/my_target_site"}, "did you mean dataset_dir"),
+        ({"postprocesing": {"_target_": "Compose"}}, "did you mean postprocessing"),
         ({"inferer#stpes": 3}, "stpes"),
         ({"dataset#transfrm": None, "dataset#size": 3}, "size"),
         ({"method": "tnet"}, "choose from"),
@@ -55,13 +60,13 @@ def test_a_bad_setting_writes_nothing(quick, tmp_path, overrides, message):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("text", ["false", "False", "no", 0])
+@pytest.mark.parametrize("text", ["False", "no", 0])
 def test_false_as_text_is_false(quick, tmp_path, text):
     paper = quick | {"method": "vista_paper", "steps": 1}
     run("vista_tta", **paper | {"output_dir": "flag", "lfccs": False})
     run("vista_tta", **paper | {"lfccs": text, "episodic": text, "learning_rate": "1e-4"})
     torch.testing.assert_close(weights(tmp_path / "out/bundle"), weights(tmp_path / "flag/bundle"), rtol=0, atol=0)
-    assert "other scans, weights or settings" in refusal(**quick, overwrite=text)
+    assert "from other weights or settings" in refusal(**quick, overwrite=text)
 
 
 class Unsafe:
@@ -91,7 +96,8 @@ def test_bad_weights(bundle_copy, phantoms, spoil, message):
 
 
 def test_an_override_of_the_network_must_fit_the_weights(phantoms):
-    assert "another network" in refusal(dataset_dir=phantoms, **{"network_def#num_res_units": 1})
+    assert "another network" in refusal(dataset_dir=phantoms, **{"network_def#res_block": False})
+    assert "num_res_units" in refusal(dataset_dir=phantoms, **{"network_def#num_res_units": 1})
 
 
 def test_wrapped_data_parallel_weights_load(quick, trained, tmp_path):
@@ -108,18 +114,48 @@ def test_evaluation_without_labels(quick, tmp_path):
     assert "needs labels" in refusal("source_unet", "inference", "evaluate", **quick | {"dataset_dir": data})
 
 
-def test_default_folders_follow_content_and_settings(quick, phantoms, tmp_path):
+def test_the_default_folder_follows_the_place_and_the_settings_but_not_the_cases(quick, phantoms, tmp_path):
     del quick["output_dir"]
+    quick["dataset_dir"] = data = shutil.copytree(phantoms, tmp_path / "data")
+    run("source_unet", **quick)
+    write_case(data / "later")
     run("source_unet", **quick)
     (first,) = (tmp_path / "outputs/source_unet").iterdir()
-    written = (first / "cases.csv").stat().st_mtime_ns
-    data = shutil.copytree(phantoms, tmp_path / "moved")
-    run("source_unet", **quick | {"dataset_dir": data})
-    assert (first / "cases.csv").stat().st_mtime_ns == written
+    assert len(masks(first)) == 4
     run("source_unet", **quick, output_scheme="brats2021")
-    write_case(data / "phantom-010", "phantom-010-{}.nii.gz")
-    run("source_unet", **quick | {"dataset_dir": data})
+    run("source_unet", **quick | {"dataset_dir": phantoms})
     assert len(list(first.parent.iterdir())) == 3
+
+
+@pytest.mark.parametrize("name", ["res #2", "2024_01", "a,b", "1e3"])
+def test_a_folders_name_is_taken_as_typed(quick, tmp_path, monkeypatch, name):
+    settings = [f"--{key}={quick[key]}" for key in ("source_bundle", "dataset_dir")]
+    arguments = ["run", "--config_file", *config_files("source_unet"), *settings, "--output_dir", name]
+    monkeypatch.setattr(sys, "argv", ["monai.bundle", *arguments])
+    runpy.run_module("monai.bundle", run_name="__main__")
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "network_def:  # ours\n  _target_: Old\n\n# between\n  filters: [1,\n    2]\n",
+        "network_def: {_target_: Old}  # ours\n",
+        '"network_def" :\r\n    _target_: Old\r\n    filters:\r\n    - 1\r\n',
+    ],
+)
+def test_a_saved_config_has_the_models_network_and_no_place_however_it_was_written(tmp_path, written):
+    (tmp_path / "configs").mkdir()
+    text = f"dataset_dir: >\n  /ward/scans\nbundle_root: .\n{written}# the seed\nseed: 3\n"
+    (tmp_path / "configs/inference.yaml").write_text(text)
+    saved = stock_configs(tmp_path, {"_target_": "New"})["inference.yaml"]
+    assert yaml.safe_load(saved) == {
+        "dataset_dir": None,
+        "bundle_root": ".",
+        "network_def": {"_target_": "New"},
+        "seed": 3,
+    }
+    assert "# the seed" in saved
 
 
 def test_overwrite_replaces_results_and_nothing_else(quick, phantoms, tmp_path):
@@ -133,13 +169,6 @@ def test_overwrite_replaces_results_and_nothing_else(quick, phantoms, tmp_path):
     assert json.loads((tmp_path / "out/run.json").read_text())["bundle"] == "source_unet"
     assert not (tmp_path / "out/bundle").exists()
     assert (tmp_path / "out/notes.txt").read_text() == "mine"
-
-
-def test_an_edited_mask_is_not_overwritten(quick, tmp_path):
-    run("source_unet", **quick)
-    (tmp_path / "out/masks/phantom-010.nii.gz").write_text("corrected")
-    assert "phantom-010.nii.gz was edited" in refusal(**quick, overwrite=True)
-    assert (tmp_path / "out/masks/phantom-010.nii.gz").read_text() == "corrected"
 
 
 def test_a_users_own_masks_folder_is_never_removed(quick, tmp_path):

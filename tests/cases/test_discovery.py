@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from custom_components.cases import find_cases, read_label, read_scan
-from custom_components.cases.geometry import bounding_box
 from custom_components.cases.schemes import encode
 from custom_components.errors import CaseRefusedError, InputError
+from custom_components.imaging.boxes import bounding_box
 from tests.support import phantom, save, write_case
 
 IMAGE, LEVELS, AFFINE = phantom()

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from torch.nn.functional import avg_pool3d, interpolate
 
 from custom_components.cases import Geometry, Scan
-from custom_components.cases.geometry import bounding_box
 from custom_components.errors import InputError
+from custom_components.imaging.boxes import bounding_box
 from custom_components.imaging.resampling import axis_weights, resample, within_brain, z_score
 from custom_components.regions import to_levels, to_regions
 from custom_components.transforms import Grid, ToMaskd

@@ -1,36 +1,33 @@
 # Choose the slices worth annotating, and draft their labels. It reads no label.
 
 dataset_dir: null              # the folder of cases, or a data list; without it, generated phantoms
-output_dir: null               # default: outputs/rugs_selection/<fingerprint of inputs and settings>
+output_dir: null               # default: a folder in outputs/rugs_selection
 source_bundle: "@bundle_root"  # the bundle folder whose model is used
-budget: 0.05                   # a fraction of the slices that hold brain, a count, or all
+budget: null                   # a fraction of the slices, a count, or all; default: 0.05, or with a 3-D model one a case
+round: null                    # the number of the next round asks for it
 method: rugs                   # rugs, rugs_paper, rua, random, least_confidence, entropy, coreset, stdr or ugtst
-earlier_selections: null       # the selection.csv of the round before, or a list of them
+earlier_selections: null       # selections in other folders to keep away from
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 output_scheme: brats2023       # the values written in the drafts
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false           # segment a case that lacks one sequence, if the model copes
+accept_cases: null             # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null            # for experiments: shift the scans first, as at low_field, thick, noisy, ...
-overwrite: false               # replace the results in output_dir
+overwrite: false               # start afresh in output_dir; files that you edited or added are kept
 device: auto                   # auto, cpu, cuda or cuda:N
 seed: 0                        # decides every random draw
 
-bundle_root:
-  _target_: custom_components.bundling.bundle_root
+bundle_root: {_target_: custom_components.bundling.bundle_root}
 network_def:
   _target_: custom_components.networks.SFADANet
   in_channels: 4
   out_channels: 4
   width: 12
-torch_device:
-  _target_: custom_components.bundling.pick_device
-  device: "@device"
 model:
   _target_: custom_components.bundling.load_model
   source_bundle: "@source_bundle"
-  device: "@torch_device"
-  spatial_dims: 2
   bundle_root: "@bundle_root"
+  device: "@device"
 cohort:
   _target_: custom_components.bundling.Cohort
   dataset_dir: "@dataset_dir"
@@ -38,64 +35,41 @@ cohort:
   sequence_order: "@sequence_order"
   phantom_site: low_field
   labels: false
-earlier:
-  _target_: custom_components.bundling.EarlierSelections
-  cohort: "@cohort"
-  earlier_selections: "@earlier_selections"
 output:
   _target_: custom_components.bundling.RunFolder
   name: rugs_selection
   inputs: {model: "@model", data: "@cohort", earlier: "@earlier"}
   output_dir: "@output_dir"
   overwrite: "@overwrite"
-
 preprocessing:
   _target_: monai.transforms.Compose
   transforms:
     - _target_: custom_components.transforms.LoadCased
       allow_missing: "@allow_missing"
-      model_copes: $@model.copes_with_missing
+      accept_cases: "@accept_cases"
       sequence_order: "@sequence_order"
-    - _target_: custom_components.transforms.SimulateSited
-      site: "@simulate_site"
-      seed: "@seed"
-    - _target_: custom_components.transforms.ToNetworkGridd
-      grid: $@model.grid
-dataset:
-  _target_: monai.data.Dataset
-  data: $@cohort.cases
-  transform: "@preprocessing"
-inferer:
-  _target_: custom_components.selection.inferer.FeatureInferer
-
+      model_copes: $@model.copes_with_missing
+    - {_target_: custom_components.transforms.SimulateSited, site: "@simulate_site", seed: "@seed"}
+    - {_target_: custom_components.transforms.ToNetworkGridd, grid: $@model.grid}
+dataset: {_target_: monai.data.Dataset, data: $@cohort.cases, transform: "@preprocessing"}
+inferer: {_target_: custom_components.selection.inferer.FeatureInferer}
+earlier: {_target_: custom_components.bundling.EarlierSelections, cohort: "@cohort", earlier_selections: "@earlier_selections"}
 selector:
   _target_: custom_components.handlers.selector_for
-  cohort: "@cohort"
   model: "@model"
   earlier: "@earlier"
   method: "@method"
   budget: "@budget"
   seed: "@seed"
-results:
-  _target_: custom_components.handlers.SelectionResults
-  output: "@output"
-  cohort: "@cohort"
-  output_scheme: "@output_scheme"
-  selector: "@selector"
-handlers:
-  - "@results"
-  - _target_: custom_components.handlers.Resume
-    output: "@output"
-  - _target_: custom_components.handlers.Progress
-    label: scoring
-    unit: case
 evaluator:
-  _target_: custom_components.handlers.CaseEvaluator
-  device: "@torch_device"
+  _target_: custom_components.workflows.selection
+  output: "@output"
   dataset: "@dataset"
-  network: $@model.network
   inferer: "@inferer"
-  val_handlers: "@handlers"
+  selector: "@selector"
+  round: "@round"
+  output_scheme: "@output_scheme"
+run: [{_target_: custom_components.bundling.launch, engine: evaluator}]
 
 # For MONAI Label: the options in its client, and its reply.
 displayable_configs:
@@ -109,7 +83,3 @@ postprocessing:
       model: "@model"
       method: "@method"
       budget: "@budget"
-
-run:
-  - _target_: custom_components.bundling.launch
-    engine: evaluator

@@ -1,7 +1,7 @@
 # Adapt SFADA-Net to a site by Mean Teacher, on its annotated slices. The result is <output_dir>/bundle.
 
 dataset_dir: null              # the site's scans; without it, generated phantoms
-output_dir: null               # default: outputs/sfada_net/<fingerprint of inputs and settings>
+output_dir: null               # default: a folder in outputs/sfada_net
 source_bundle: "@bundle_root"  # the bundle folder whose model is used
 selection: null                # selection.csv from rugs_selection, or a list with one for each round
 annotations_dir: null          # the corrected drafts (a folder for each round); labelled cases simulate the annotator
@@ -12,8 +12,9 @@ amp: true                      # mixed precision, on a GPU
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false           # segment a case that lacks one sequence, if the model copes
+accept_cases: null             # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null            # for experiments: shift the scans first, as at low_field, thick, noisy, ...
-overwrite: false               # replace the results in output_dir
+overwrite: false               # start afresh in output_dir; files that you edited or added are kept
 device: auto                   # auto, cpu, cuda or cuda:N
 seed: 0                        # decides every random draw
 
@@ -59,6 +60,7 @@ preprocessing:
   transforms:
     - _target_: custom_components.transforms.LoadCased
       allow_missing: "@allow_missing"
+      accept_cases: "@accept_cases"
       model_copes: $@model.copes_with_missing
     - _target_: custom_components.transforms.SimulateSited
       site: "@simulate_site"

@@ -1,33 +1,31 @@
 # Segment scans slice by slice with SFADA-Net.
 
 dataset_dir: null              # the folder of cases, or a data list; without it, generated phantoms
-output_dir: null               # default: outputs/sfada_net/<fingerprint of inputs and settings>
+output_dir: null               # default: a folder in outputs/sfada_net
 source_bundle: "@bundle_root"  # the bundle folder whose model is used
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 output_scheme: brats2023       # the values written in the masks
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false           # segment a case that lacks one sequence, if the model copes
+accept_cases: null             # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null            # for experiments: shift the scans first, as at low_field, thick, noisy, ...
-overwrite: false               # replace the results in output_dir
+overwrite: false               # start afresh in output_dir; files that you edited or added are kept
+redo: false                    # make the earlier masks again, with the model as it is now
 device: auto                   # auto, cpu, cuda or cuda:N
 seed: 0                        # decides every random draw
 
-bundle_root:
-  _target_: custom_components.bundling.bundle_root
+bundle_root: {_target_: custom_components.bundling.bundle_root}
 network_def:
   _target_: custom_components.networks.SFADANet
   in_channels: 4
   out_channels: 4
   width: 12
-torch_device:
-  _target_: custom_components.bundling.pick_device
-  device: "@device"
 model:
   _target_: custom_components.bundling.load_model
   source_bundle: "@source_bundle"
-  device: "@torch_device"
-  spatial_dims: 2
   bundle_root: "@bundle_root"
+  device: "@device"
+  spatial_dims: 2
 cohort:
   _target_: custom_components.bundling.Cohort
   dataset_dir: "@dataset_dir"
@@ -40,61 +38,37 @@ output:
   inputs: {model: "@model", data: "@cohort"}
   output_dir: "@output_dir"
   overwrite: "@overwrite"
-
+  redo: "@redo"
 preprocessing:
   _target_: monai.transforms.Compose
   transforms:
     - _target_: custom_components.transforms.LoadCased
       allow_missing: "@allow_missing"
-      model_copes: $@model.copes_with_missing
+      accept_cases: "@accept_cases"
       sequence_order: "@sequence_order"
-    - _target_: custom_components.transforms.SimulateSited
-      site: "@simulate_site"
-      seed: "@seed"
-    - _target_: custom_components.transforms.ToNetworkGridd
-      grid: $@model.grid
-dataset:
-  _target_: monai.data.Dataset
-  data: $@cohort.cases
-  transform: "@preprocessing"
-inferer:
-  _target_: custom_components.networks.AxialInferer
-postprocessing:
+      model_copes: $@model.copes_with_missing
+    - {_target_: custom_components.transforms.SimulateSited, site: "@simulate_site", seed: "@seed"}
+    - {_target_: custom_components.transforms.ToNetworkGridd, grid: $@model.grid}
+dataset: {_target_: monai.data.Dataset, data: $@cohort.cases, transform: "@preprocessing"}
+inferer: $@model.inferer()
+postprocessing:  # MONAI's transforms may follow ToMaskd, on the key pred
   _target_: monai.transforms.Compose
   transforms:
-    - _target_: custom_components.transforms.ToMaskd
-      output_scheme: "@output_scheme"
-
-results:
-  _target_: custom_components.handlers.SegmentationResults
-  output: "@output"
-  cohort: "@cohort"
-  output_scheme: "@output_scheme"
-  title: Segmentation by SFADA-Net
-handlers:
-  - "@results"
-  - _target_: custom_components.handlers.Resume
-    output: "@output"
-  - _target_: custom_components.handlers.Progress
-    label: segmenting
-    unit: case
+    - {_target_: custom_components.transforms.ToMaskd, output_scheme: "@output_scheme"}
+handlers: []  # MONAI's handlers get each case on ITERATION_COMPLETED
 evaluator:
-  _target_: custom_components.handlers.CaseEvaluator
-  device: "@torch_device"
+  _target_: custom_components.workflows.segmentation
+  output: "@output"
   dataset: "@dataset"
-  network: $@model.network
   inferer: "@inferer"
   postprocessing: "@postprocessing"
   val_handlers: "@handlers"
+  title: Segmentation by SFADA-Net
+run: [{_target_: custom_components.bundling.launch, engine: evaluator}]
 
 # For MONAI Label: the options in its client, and its reply.
 displayable_configs:
   sequence_order: ""
 post_transforms:
   _target_: monai.transforms.Compose
-  transforms:
-    - _target_: custom_components.label_app.ToReplyd
-
-run:
-  - _target_: custom_components.bundling.launch
-    engine: evaluator
+  transforms: [{_target_: custom_components.label_app.ToReplyd}]

@@ -1,6 +1,5 @@
-"""Going on after an interruption as if there had been none."""
+"""Resuming after an interruption as if there had been none."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,34 +11,33 @@ from monai.engines import IterationEvents
 
 from custom_components import distributed
 from custom_components.arguments import Natural, checked
-from custom_components.bundling import RunFolder
 from custom_components.files import write_tensors
-from custom_components.handlers.evaluator import CaseEvaluator
-
-logger = logging.getLogger(__name__)
+from custom_components.sites import RunFolder
+from custom_components.sites.streams import stream_path
+from custom_components.workflows.evaluator import CaseEvaluator
 
 
 class Resume:
     """Saves the engine and ``parts`` whenever the engine has finished a unit of work, and restores them at the start.
 
-    List it after the handlers whose state it saves. The unit is a case, and each process saves its own; or an epoch,
+    List it after the handlers whose state it saves. For an evaluator the unit is a case, each process saves its own,
+    and the checkpoint lasts, so that the stream continues when the site grows. For a trainer the unit is an epoch,
     after which all processes are alike.
     """
 
     def __init__(self, output: RunFolder, parts: Mapping[str, Any] | None = None) -> None:
-        self.path, self.parts = output.progress / "checkpoint.pt", dict(parts or {})
+        self.output, self.path, self.parts = output, output.progress / "checkpoint.pt", dict(parts or {})
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self.restore)
         if isinstance(engine, CaseEvaluator):
-            self.path = self.path.with_stem(f"checkpoint{distributed.rank() or ''}")
+            self.path, self.parts = stream_path(self.output.site, self.output.record), {}
             engine.add_event_handler(IterationEvents.MODEL_COMPLETED, self.save)
         elif not distributed.rank():
             engine.add_event_handler(Events.EPOCH_COMPLETED, self.save)
 
     def restore(self, engine: Engine) -> None:
         if self.path.exists():
-            logger.info("Resuming an interrupted run.")
             Checkpoint.load_objects(self._objects(engine), torch.load(self.path, "cpu", weights_only=True))
 
     def save(self, engine: Engine) -> None:

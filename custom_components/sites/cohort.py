@@ -1,8 +1,8 @@
 """The cases of a run: the user's, or phantoms."""
 
-import contextlib
-import hashlib
 import logging
+import os
+import shutil
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from custom_components.arguments import Count, Location, Natural, checked
-from custom_components.cases import Case, find_cases, write_phantoms
+from custom_components.cases import Case, find_cases, survey, write_phantoms
 from custom_components.cases.checks import check_headers, check_label
-from custom_components.errors import CaseRefusedError, InputError
-from custom_components.files import file_hash, write_bytes
+from custom_components.errors import CaseRefusedError, InputError, summarise_problems
+from custom_components.files import digest, file_hash
 from custom_components.imaging.shifts import SiteShift
+from custom_components.sites.owned import OwnedFiles
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,9 @@ class Cohort:
         labels: False hides the label files, from the run and from its fingerprint.
         needs_labels: a case without a usable label is a problem worth announcing.
         only: the names of the cases to use, in the order wanted.
+
+    Attributes:
+        unused: the images that belong to no case, with the reasons.
     """
 
     @checked
@@ -55,7 +59,7 @@ class Cohort:
             dataset_dir, label_scheme = self._scratch.name, None
             write_phantoms(Path(dataset_dir), phantoms, site=SiteShift(phantom_site) if phantom_site else None)
         self.location, self.needs_labels = Path(dataset_dir), needs_labels
-        self.cases = find_cases(self.location, label_scheme, sequence_order)
+        self.cases, self.unused = survey(self.location, label_scheme, sequence_order)
         if not labels:
             self.cases = [replace(case, label=None, label_scheme=None) for case in self.cases]
         if only is not None:
@@ -64,29 +68,34 @@ class Cohort:
                 raise InputError(f"there is no case {unknown[0]!r} in {self.location}")
             self.cases = [by_name[name] for name in only]
 
-    def keep_phantoms(self, output_dir: Path) -> None:
+    def keep_phantoms(self, folder: OwnedFiles) -> None:
         """Put generated scans beside the results, so that these can be viewed over them."""
-        for path in self.location.glob("*/*") if self.is_phantoms else ():
-            write_bytes(output_dir / "phantoms" / path.relative_to(self.location), path.read_bytes())
+        if self.is_phantoms:
+            with folder.writing("phantoms") as path:
+                shutil.copytree(self.location, path)
 
     @checked
-    def announce_problems(self, allow_missing: bool = False) -> None:
+    def announce_problems(self, cases: Sequence[Case], allow_missing: bool = False) -> None:
         """Log at once every problem that names and headers show. The run still reports each in its place."""
-        lines = []
-        for case in self.cases:
+        problems = {}
+        for case in cases:
             try:
                 check_headers(case, allow_missing)
                 if self.needs_labels:
                     check_label(case)
             except CaseRefusedError as error:
-                lines.append(f"  {case.name}: {error}")
-        if lines:
-            logger.warning("%d of the %d cases cannot be used:\n%s", len(lines), len(self.cases), "\n".join(lines))
+                problems[case.name] = str(error)
+        if problems:
+            summary = summarise_problems(problems)
+            logger.warning("%d of the %d cases cannot be used:\n%s", len(problems), len(self.cases), summary)
 
     def describe(self) -> dict[str, Any]:
+        return {"cases": len(self.cases), "phantoms": self.is_phantoms}
+
+    def content_hash(self) -> str:
+        """Covers the cases' names and their files' content, not their paths."""
         with ThreadPoolExecutor(4) as pool:
-            digest = hashlib.sha256(b"".join(pool.map(_digest, self.cases)))
-        return {"cases": len(self.cases), "phantoms": self.is_phantoms, "sha256": digest.hexdigest()}
+            return digest(list(pool.map(_content, self.cases)))
 
 
 class TrainingCohort(Cohort):
@@ -123,12 +132,7 @@ class TrainingCohort(Cohort):
         self.cases = self.training + self.validation
 
 
-def _digest(case: Case) -> bytes:
-    """Of the case's name and its files' content, so that moving the data does not make a new run."""
-    digest = hashlib.sha256(repr((case.name, case.label_scheme, case.problem is None)).encode())
-    files = {repr((sequence, source.volume)): source.path for sequence, source in case.images.items()}
-    for role, path in (files | ({"label": case.label} if case.label else {})).items():
-        digest.update(role.encode())
-        with contextlib.suppress(OSError):  # reading the case will report it
-            digest.update(file_hash(path).encode())
-    return digest.digest()
+def _content(case: Case) -> list[Any]:
+    roles = [(sequence, source.volume) for sequence, source in case.images.items()]
+    hashes = [file_hash(path) if os.access(path, os.R_OK) and path.is_file() else None for path in case.files]
+    return [case.name, case.label_scheme, case.problem is None, roles, hashes]

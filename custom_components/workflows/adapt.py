@@ -8,11 +8,10 @@ from ignite.engine import Engine, Events
 
 from custom_components import distributed
 from custom_components.annotation import Annotations
-from custom_components.bundling import Cohort, Model, RunFolder
 from custom_components.handlers.curves import Curves
 from custom_components.handlers.training_results import write_curves
-from custom_components.models.export import write_bundle
-from custom_components.tables import write_table
+from custom_components.models import Model
+from custom_components.sites import Cohort, RunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ class AdaptationResults:
 
     def _start(self) -> None:
         annotations, listing = self.annotations, self.output.path / "annotations.csv"
-        write_table(listing, ("case", "axis", "slice", "status"), annotations.rows)
+        self.output.write_table(listing.name, ("case", "axis", "slice", "status"), annotations.rows)
         logger.info(annotations.summary())
         if annotations.missing:
             logger.info("%d are missing; %s says which and why.", len(annotations.missing), listing)
@@ -53,6 +52,7 @@ class AdaptationResults:
             f"Adapted by Mean Teacher for {engine.state.iteration} iterations, on {cases} with {kind} of "
             f"{len(engine.slices.images)} slices."
         )
-        write_bundle(self.output.path / "bundle", self.template, self.model, engine.student.state_dict(), summary)
+        with self.output.site.writing("bundle") as folder:
+            self.model.save(folder, self.template, summary, engine.student.state_dict())
         self.output.problems |= self.annotations.problems | engine.slices.refusals
         write_curves(self.output, "Adaptation on annotated slices", summary, self.curves, self.annotations.missing)

@@ -10,9 +10,10 @@ import numpy as np
 
 from custom_components.annotation import Annotations, SelectedSlice, Selection, read_selection
 from custom_components.arguments import Location, Natural, checked, paths
-from custom_components.bundling.cohort import Cohort
 from custom_components.cases import read_scan
 from custom_components.errors import InputError
+from custom_components.sites import Cohort, Site
+from custom_components.sites.owned import STORE
 
 logger = logging.getLogger(__name__)
 Locations = Location | Sequence[Location]
@@ -40,10 +41,12 @@ def load_annotations(
     label_scheme: str | None = None,
     seed: int = 0,
     accept_drafts: bool = False,
+    site: Location | None = None,
 ) -> Annotations:
     """The annotated slices of one round or several. On phantoms, what is not given is simulated.
 
-    ``accept_drafts`` marks every slice as done, which makes pseudo-labels of uncorrected drafts.
+    ``accept_drafts`` marks every slice as done, which makes pseudo-labels of uncorrected drafts. ``site`` is a
+    chain's folder, which keeps the annotations that it has accepted, and whose own masks are none.
     """
     selections = [read_selection(file) for file in paths("selection", selection)]
     if accept_drafts:
@@ -58,7 +61,13 @@ def load_annotations(
             f"there are {len(selections)} selections and {len(folders)} annotations_dir; give one for each"
         )
     label_scheme = None if accept_drafts else label_scheme  # drafts are in their own
-    return Annotations(cohort.cases, list(zip(selections, folders * len(selections), strict=False)), label_scheme)
+    rounds = list(zip(selections, folders * len(selections), strict=False))
+    selected, hashes = {item.case for one in selections for item in one.slices}, Site(selections[0].folder or ".")
+    scans = {case.name: hashes.scan_key(case) for case in cohort.cases if case.name in selected}
+    if site is None:
+        return Annotations(cohort.cases, rounds, label_scheme, scans=scans)
+    masks = [Path(site, stage, "masks") for stage in ("vista", "final")]
+    return Annotations(cohort.cases, rounds, label_scheme, Path(site, STORE, "annotations"), scans, masks)
 
 
 @checked

@@ -1,0 +1,74 @@
+"""The rows of ``cases.csv`` and of the report, from a site's records."""
+
+import contextlib
+import datetime
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from custom_components.cases import Case
+from custom_components.regions import REGIONS
+
+VOLUMES = tuple(f"{region.lower()}_ml" for region in REGIONS)
+CHANGES = tuple(f"{region.lower()}_change_ml" for region in REGIONS)
+COLUMNS = ("case", "status", "message", *VOLUMES, "reliability", "seconds", "model", "patient", "visit", *CHANGES)
+#: Sessions that have a name in place of a number, in their order.
+_STAGES = (r"pre|base|initial|diagnos", r"intra", r"post", r"follow|^fu", r"recur|progress")
+
+
+def case_rows(
+    records: Sequence[Mapping[str, Any]], cases: Sequence[Case], refusals: Mapping[str, str]
+) -> list[dict[str, Any]]:
+    """A row for each record and each refusal, with a patient's examinations together, in the order of their visits."""
+    present = {case.name: case for case in cases}
+    rows = {record["case"]: _row(record, present.get(record["case"])) for record in records}
+    for name, reason in refusals.items():
+        earlier = "; the file in masks is from an earlier version of its scans" if name in rows else ""
+        rows[name] = {"case": name, "status": "refused", "message": reason + earlier, "patient": None, "visit": None}
+    for name in rows.keys() & present.keys():
+        rows[name] |= {"patient": present[name].patient, "visit": present[name].visit}
+
+    ordered = []
+    by_patient = sorted(rows.values(), key=lambda row: (row["patient"] or row["case"], row["case"]))
+    for _, group in itertools.groupby(by_patient, lambda row: row["patient"] or (row["case"],)):
+        visits = list(group)
+        if (times := visit_times([row["visit"] or "" for row in visits])) is not None:
+            visits = [row for _, row in sorted(zip(times, visits, strict=True), key=lambda pair: pair[0])]
+            for before, after in itertools.pairwise(row for row in visits if row["status"] != "refused"):
+                after |= {change: round(after[ml] - before[ml], 2) for change, ml in zip(CHANGES, VOLUMES, strict=True)}
+        ordered += visits
+    return ordered
+
+
+def visit_times(visits: Sequence[str]) -> list[Any] | None:
+    """Keys that sort one patient's visits by time, or None if their order is unclear.
+
+    >>> [visit_times(visits) for visits in (["week-2", "week-10"], ["postop", "preop"], ["01/02/2024", "02/01/2024"])]
+    [[(2,), (10,)], [(2,), (0,)], None]
+    """
+    readings: list[list[Any]] = []
+    if all(re.fullmatch(r"\d\d?[-/.]\d\d?[-/.](\d\d)?\d\d", visit) for visit in visits):
+        for pattern in ("%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"):
+            with contextlib.suppress(ValueError):
+                readings.append([datetime.datetime.strptime(re.sub(r"\D", " ", visit), pattern) for visit in visits])
+    elif len({re.sub(r"\d+", "", visit) for visit in visits}) == 1:
+        readings.append([tuple(map(int, re.findall(r"\d+", visit))) for visit in visits])
+    else:
+        stages = [[n for n, pattern in enumerate(_STAGES) if re.search(pattern, visit.lower())] for visit in visits]
+        if all(stages):
+            numbers = (map(int, re.findall(r"\d+", visit)) for visit in visits)
+            readings.append([(stage[0], *rest) for stage, rest in zip(stages, numbers, strict=True)])
+    orders = {tuple(sorted(range(len(visits)), key=times.__getitem__)) for times in readings}
+    return readings[0] if len(orders) == 1 and len(set(readings[0])) == len(visits) else None
+
+
+def _row(record: Mapping[str, Any], case: Case | None) -> dict[str, Any]:
+    notes = [*record["notes"], record.get("edited")]
+    if case is None:
+        notes.append("its scans are no longer in dataset_dir")
+    elif case.label:
+        notes.append(record.get("unscored"))
+    volumes = {column: round(ml, 2) for column, ml in zip(VOLUMES, record["volumes"]["after"].values(), strict=True)}
+    defaults = dict.fromkeys(("patient", "visit", "scores", "mean_dice", "panels"))
+    return {**defaults, **record, **volumes, "message": "; ".join(filter(None, notes))}

@@ -1,0 +1,143 @@
+"""The whole way from a site's scans to its adapted model, round after round."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from custom_components.annotation import Annotations, has_selection
+from custom_components.arguments import Location, checked
+from custom_components.files import digest, read_json, write_bytes, write_json
+from custom_components.sites import Cohort, RunFolder
+from custom_components.sites.owned import STORE
+from custom_components.workflows.rounds import load_annotations
+from custom_components.workflows.stages import companion, run_stage, stage_parser
+
+logger = logging.getLogger(__name__)
+
+
+class SiteAdaptation:
+    """Runs the stages ``vista`` and ``selection``; once there are annotations, also ``adaptation`` and ``final``.
+
+    Each stage does only what is new. New annotations repeat the adaptation, and so all final masks. Nothing, not even
+    ``overwrite``, takes back a slice that was handed out or an annotation that came back.
+
+    Args:
+        bundle_root: this bundle's folder.
+        annotations_dir: by default ``annotations`` in the output folder, or on phantoms their own labels.
+        shared: the settings of every stage.
+        vista, selection, adaptation, final: each stage's own.
+    """
+
+    @checked
+    def __init__(
+        self,
+        output: RunFolder,
+        bundle_root: Location,
+        cohort: Cohort,
+        annotations_dir: Location | None,
+        shared: Mapping[str, Any],
+        vista: Mapping[str, Any],
+        selection: Mapping[str, Any],
+        adaptation: Mapping[str, Any],
+        final: Mapping[str, Any],
+    ) -> None:
+        self.output, self.path, self.root, self.cohort = output, output.path, Path(bundle_root), cohort
+        self.shared, self.slice_bundle = shared, adaptation.get("source_bundle")
+        self.annotations_dir = Path(
+            annotations_dir or (cohort.location if cohort.is_phantoms else output.path / "annotations")
+        )
+        self.stages = {
+            "vista": ("vista_tta", "inference", vista),
+            "selection": ("rugs_selection", "inference", selection),
+            "adaptation": ("sfada_net", "adapt", adaptation),
+            "final": ("sfada_net", "inference", final),
+        }
+        for name in self.stages:  # a mistyped key of a late stage must not wait for the early ones
+            stage_parser(*self._arguments(name))
+        self._record = self.path / STORE / "chain.json"
+
+    def run(self) -> None:
+        self.done = read_json(self._record) if self._record.exists() else {}
+        self._run("vista", overwrite=self.output.overwrite, redo=self.output.redo)
+        if has_selection(self.path / "selection"):
+            self._adapt()  # first, so that the next round is chosen by a model that has learnt from the last
+        adapted = self.path / "adaptation" / "bundle"
+        self._run("selection", source_bundle=adapted if self.done.get("adaptation") else self._unannotated_model())
+        annotations = self._adapt()
+        self.output.problems |= annotations.problems
+        self.output.write_table("annotations.csv", ("case", "axis", "slice", "status"), annotations.rows)
+        if annotations.count:
+            self._finish(annotations)
+        else:
+            self.output.write_report(
+                "waiting", "Waiting for annotations", missing=annotations.missing, folder=self.annotations_dir
+            )
+            logger.info("First masks: %s", self.path / "vista" / "masks")
+        if annotations.missing:
+            self._ask_for(len(annotations.missing))
+
+    def _unannotated_model(self) -> Location | None:
+        return self.slice_bundle
+
+    def _adapt(self) -> Annotations:
+        """Learn from the annotations, unless that has been done with these annotations and settings."""
+        if not self.annotations_dir.exists():
+            self.annotations_dir.mkdir(parents=True)
+        inputs: dict[str, Any] = {"selection": self.path / "selection", "annotations_dir": self.annotations_dir}
+        annotations = load_annotations(self.cohort, **inputs, label_scheme=self.shared["label_scheme"], site=self.path)
+        key = digest([annotations.describe()["sha256"], self.stages["adaptation"], self.shared["seed"]])
+        is_done = self.done.get("adaptation") == key and (self.path / "adaptation" / "bundle").is_dir()
+        if annotations.count and not is_done:
+            self._remember(adaptation=None, final=None)
+            settings = {"annotations#site": self.path, "overwrite": self.output.overwrite}
+            self._run("adaptation", source_bundle=self._unannotated_model(), **inputs, **settings)
+            self._remember(adaptation=key)
+        return annotations
+
+    def _finish(self, annotations: Annotations) -> None:
+        preface = (
+            f"Before is the model without annotations; after is the model that has learnt from them. "
+            f"{annotations.summary()} The masks keep those slices, so any scores include them."
+        )
+        results = {"before": self.path / "vista" / "masks", "preface": preface, "annotations": annotations}
+        results["title"] = "Before and after adaptation to the site"
+        self._run(
+            "final",
+            source_bundle=self.path / "adaptation" / "bundle",
+            overwrite=self.output.overwrite,
+            redo=self.output.redo or not self.done.get("final"),
+            **{f"evaluator#{key}": value for key, value in results.items()},
+        )
+        self._remember(final=True)
+        for name in ("report.html", "cases.csv"):
+            with self.output.site.writing(name) as copy:
+                write_bytes(copy, (self.path / "final" / name).read_bytes())
+        logger.info("%s Final masks: %s", annotations.summary(), self.path / "final" / "masks")
+
+    def _remember(self, **stages: Any) -> None:
+        self.done |= stages
+        write_json(self._record, self.done)
+
+    def _arguments(self, name: str, **settings: Any) -> tuple[Path, list[str], dict[str, Any]]:
+        bundle, config, own = self.stages[name]
+        return (
+            companion(self.root, bundle),
+            [config],
+            {**self.shared, **own, **settings, "output_dir": self.path / name},
+        )
+
+    def _run(self, name: str, **settings: Any) -> None:
+        logger.info("Stage %d of %d: %s", list(self.stages).index(name) + 1, len(self.stages), name)
+        self.output.problems |= run_stage(*self._arguments(name, **settings), may_grow=True).problems
+
+    def _ask_for(self, count: int) -> None:
+        folder = self.path / "selection"
+        logger.info(
+            "Next, annotate the %d slices that are left in %s:\n  correct the files in %s,\n"
+            "  save them in %s,\nand run this command again.",
+            count,
+            folder / "selection.csv",
+            folder / "drafts",
+            self.annotations_dir,
+        )

@@ -1,0 +1,44 @@
+"""What a case's record says of its mask: volumes, scores and a picture."""
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from custom_components.cases import Case, Scan, read_label
+from custom_components.errors import CaseRefusedError
+from custom_components.metrics import score_regions
+from custom_components.regions import REGIONS
+from custom_components.reports import case_figure
+
+
+def mask_facts(
+    case: Case, scan: Scan, masks: Mapping[str, np.ndarray], uncertainty: np.ndarray | None = None
+) -> tuple[dict[str, Any], bytes]:
+    """The entries for a record, and the picture.
+
+    Args:
+        masks: levels on the scan's whole grid, in standard axes: ``after``, and perhaps ``before``.
+        uncertainty: a map of the scan's box.
+    """
+    facts: dict[str, Any] = {"scores": None, "mean_dice": None, "unscored": None}
+    try:
+        truth = read_label(case, scan.geometry)
+    except CaseRefusedError as error:
+        facts["unscored"] = f"not scored: {error}"
+    else:
+        scores = {stage: score_regions(levels, truth, scan.geometry.spacing) for stage, levels in masks.items()}
+        facts["scores"] = {
+            stage: {region: values._asdict() for region, values in regions.items()} for stage, regions in scores.items()
+        }
+        facts["mean_dice"] = {stage: fmean(one.dice for one in regions.values()) for stage, regions in scores.items()}
+        masks = {**masks, "truth": truth}
+    facts["volumes"] = {stage: _volumes(levels, scan) for stage, levels in masks.items()}
+    boxed = {stage: levels[scan.box] for stage, levels in masks.items()}
+    picture, facts["panels"] = case_figure(scan.image.numpy(), scan.geometry.spacing, boxed, uncertainty)
+    return facts, picture
+
+
+def _volumes(levels: np.ndarray, scan: Scan) -> dict[str, float]:
+    return {name: int(np.count_nonzero(levels >= level)) * scan.geometry.voxel_ml for name, level in REGIONS.items()}

@@ -1,0 +1,240 @@
+"""Segmenting a site: masks, a record for each case, the tables and the report."""
+
+import itertools
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from monai.data import Dataset
+from monai.inferers import Inferer
+
+from custom_components.annotation import Annotations
+from custom_components.arguments import Location, checked
+from custom_components.cases import Case, Scan, read_label, write_nifti
+from custom_components.cases.loading import load_cases
+from custom_components.cases.schemes import encode
+from custom_components.errors import CaseRefusedError, InputError
+from custom_components.files import write_bytes
+from custom_components.metrics import Scores, reliability
+from custom_components.models import Model
+from custom_components.regions import activate
+from custom_components.reports import summarise
+from custom_components.reports.case_table import COLUMNS, case_rows
+from custom_components.sites import Cohort, RunFolder
+from custom_components.sites.site import Record
+from custom_components.sites.streams import model_name, stream_path
+from custom_components.transforms.dictionary import as_mask, levels_of_mask, mask_values, segment
+from custom_components.tta import Adapter
+from custom_components.workflows.adapted_bundle import AdaptedBundle
+from custom_components.workflows.case_results import CaseResults
+from custom_components.workflows.evaluator import CaseEvaluator
+from custom_components.workflows.mask_facts import mask_facts
+from custom_components.workflows.progress import Progress
+from custom_components.workflows.resume import Resume
+
+logger = logging.getLogger(__name__)
+
+
+def segmentation(
+    output: RunFolder,
+    dataset: Dataset,
+    inferer: Inferer,
+    postprocessing: Callable[[Any], Any],
+    val_handlers: Sequence[Any] = (),
+    template: Location | None = None,
+    **results: Any,
+) -> CaseEvaluator:
+    """The engine that segments the new and changed cases of ``output``'s cohort with its model.
+
+    Args:
+        val_handlers: further handlers, which run after a case's mask is written.
+        template: the bundle to write the adapted model as, in ``bundle/``. Without it, none is written.
+        results: the keywords of ``SegmentationResults``.
+    """
+    model: Model = output.inputs["model"]
+    handlers: list[Any] = [SegmentationResults(output, output.cohort, **results)]
+    if template is not None:
+        assert isinstance(inferer, Adapter)
+        handlers.append(AdaptedBundle(output, template, model, inferer, output.record["settings"]["method"]))
+    handlers += [Resume(output), Progress("segmenting", "case"), *val_handlers]
+    return CaseEvaluator(model.device, dataset, model.network, inferer, postprocessing, handlers)
+
+
+class SegmentationResults(CaseResults):
+    """Writes each case's mask and record as it is finished, and ``cases.csv`` and ``report.html`` at the end.
+
+    A label is read only after its case's mask is written, and only to score it. A record describes the file in
+    ``masks``: if that or the label changes, it is described again without running the network.
+
+    Args:
+        title: of the report.
+        evaluate: also write ``metrics.csv``, and count a case that cannot be scored as a failure.
+        before: a folder of earlier masks to show beside the new ones.
+        output_scheme: of those earlier masks, if it is not the new ones'.
+        preface: a paragraph for the top of the report.
+        annotations: slices that the masks must keep exactly.
+    """
+
+    @checked
+    def __init__(
+        self,
+        output: RunFolder,
+        cohort: Cohort,
+        title: str = "Segmentation",
+        evaluate: bool = False,
+        before: Location | None = None,
+        output_scheme: str | None = None,
+        preface: str = "",
+        annotations: Annotations | None = None,
+    ) -> None:
+        if evaluate and not any(case.label or case.problem for case in cohort.cases):
+            raise InputError(f"evaluation needs labels, named like <case>-seg.nii.gz, and {cohort.location} has none")
+        super().__init__(output, cohort)
+        self.title, self.evaluate, self.preface, self.annotations = title, evaluate, preface, annotations
+        self.before, self.output_scheme = before, output_scheme
+        self.stream = stream_path(self.site, output.record).stem
+
+    def _start(self, engine: CaseEvaluator) -> None:
+        super()._start(engine)
+        self._started = time.monotonic()
+
+    def _is_done(self, case: Case, engine: CaseEvaluator) -> bool:
+        record = self.output.finished(case)
+        if record is None or not (self.site.path / _mask(case)).exists():
+            return False
+        # A run that was killed between the record and the stream's checkpoint has to learn from this case again.
+        return record.get("stream") != self.stream or record["step"] <= engine.steps
+
+    def _add_case(self, engine: Any) -> None:
+        (data,) = engine.state.output
+        case, scan, placement, prediction = (data[key] for key in ("case", "scan", "placement", "prediction"))
+        levels, scheme = levels_of_mask(data), data["output_scheme"]
+        if self.annotations:
+            levels = self.annotations.paint(case.name, levels, scan.geometry)
+            data["pred"] = as_mask(encode(levels, scheme), data)
+        is_placed = self._write_mask(case, scan, mask_values(data).astype(np.uint8, copy=False))
+
+        masks, before = {"after": levels}, self.site.case_file(case.name, ".before.nii.gz")
+        before.unlink(missing_ok=True)
+        if self.before and (earlier := Path(self.before, f"{case.name}.nii.gz")).exists():
+            write_bytes(before, earlier.read_bytes())
+            masks = self._read_before(case, scan, self.output_scheme or scheme) | masks
+        elif prediction.source_logits is not None:
+            masks = {"before": scan.uncrop(segment(prediction.source_logits[0], scan, placement).numpy())} | masks
+            write_nifti(before, scan.geometry.to_file(encode(masks["before"], scheme)), scan.geometry.header)
+
+        variance = prediction.disagreement
+        disagreement = None if variance is None else placement.back(variance[0].amax(dim=0)).cpu().numpy()
+        record: Record = self.output.new_record(case) | {
+            "stream": self.stream,
+            "step": engine.steps,
+            "status": "flagged" if scan.flags else "ok",
+            "notes": [*scan.flags, *scan.notes, prediction.note],
+            "model": model_name(self.output.record),
+            "mask": self.site.content_hash(self.site.path / ("" if is_placed else "new") / _mask(case)),
+            "output_scheme": scheme,
+            "reliability": reliability(activate(prediction.logits)),
+        }
+        record = self._described(record, case, scan, masks, disagreement, record["mask"])
+        self.site.save(record | {"seconds": round(time.monotonic() - self._started, 2)})
+        self._started = time.monotonic()
+
+    def _write_mask(self, case: Case, scan: Scan, values: np.ndarray) -> bool:
+        """An edited mask stays where it is, and the new one goes below ``new``. One of other scans is set aside."""
+        name, earlier = _mask(case), self.site.record(case.name)
+        if earlier and not self.site.current(case) and (self.site.path / name).exists():
+            self.site.set_aside(name)
+        is_free = not self.site.is_edited(name)
+        with self.site.writing(name if is_free else f"new/{name}") as path:
+            write_nifti(path, values, scan.geometry.header)
+        if not is_free:
+            logger.warning("%s was edited, so it stays; the model's mask is new/%s.", name, name)
+        return is_free
+
+    def _read_before(self, case: Case, scan: Scan, scheme: str) -> dict[str, np.ndarray]:
+        try:
+            return {"before": _read_mask(self.site.case_file(case.name, ".before.nii.gz"), scheme, case, scan)}
+        except CaseRefusedError:  # There is none, or someone has replaced it with something else.
+            return {}
+
+    def _described(
+        self,
+        record: Record,
+        case: Case,
+        scan: Scan,
+        masks: dict[str, np.ndarray],
+        uncertainty: np.ndarray | None,
+        mask_hash: str | None,
+    ) -> Record:
+        facts, picture = mask_facts(case, scan, masks, uncertainty)
+        write_bytes(self.site.case_file(case.name, ".webp"), picture)
+        described = {"describes": [mask_hash, self.site.label_key(case)], "patient": case.patient, "visit": case.visit}
+        return record | facts | described
+
+    def _describe_again(self, engine: CaseEvaluator) -> None:
+        """Bring up to date the records of the cases whose mask or label has changed since they were made."""
+        stale = {}
+        for case in self.cohort.cases:
+            record, now = self.site.current(case), self.site.content_hash(self.site.path / _mask(case))
+            if record and now and record.get("describes") != [now, self.site.label_key(case)]:
+                stale[case.name] = (case, record, now)
+        for data in load_cases([case for case, _, _ in stale.values()], engine.dataset.transform):
+            if "refusal" in data:
+                continue
+            (case, record, now), scan = stale[data["case"].name], data["scan"]
+            scheme = record["output_scheme"]
+            record["edited"] = None if now == record["mask"] else "its mask was edited; the figures are of that file"
+            try:
+                after = _read_mask(self.site.path / _mask(case), scheme, case, scan)
+            except CaseRefusedError as error:
+                self.site.save(
+                    record | {"edited": f"the figures are of the model's mask, not of the edited one: {error}"}
+                )
+            else:
+                masks = self._read_before(case, scan, scheme) | {"after": after}
+                self.site.save(self._described(record, case, scan, masks, None, now))
+
+    def _finish(self, engine: CaseEvaluator) -> None:
+        self._describe_again(engine)
+        output = self.output
+        rows = case_rows(self.site.records(), self.cohort.cases, output.problems)
+        output.write_table("cases.csv", COLUMNS, rows)
+        segmented: list[Record] = [
+            row | {"picture": self.site.case_file(row["case"], ".webp")} for row in rows if row["status"] != "refused"
+        ]
+        if self.evaluate or (output.path / "metrics.csv").exists():
+            metrics = [
+                {"case": row["case"], "region": region, **scores}
+                for row in segmented
+                if row["scores"]
+                for region, scores in row["scores"]["after"].items()
+            ]
+            output.write_table("metrics.csv", ("case", "region", *Scores._fields), metrics)
+        if self.evaluate:
+            present = {case.name for case in self.cohort.cases}
+            output.problems |= {
+                row["case"]: row["unscored"] for row in segmented if row["case"] in present and row.get("unscored")
+            }
+        if flagged := [row["case"] for row in segmented if row["status"] == "flagged"]:
+            logger.warning("Flagged, as their scans look wrong: %d cases, such as %s.", len(flagged), flagged[0])
+        groups = (list(visits) for _, visits in itertools.groupby(segmented, lambda row: row["patient"] or id(row)))
+        output.write_report(
+            "segmentation",
+            self.title,
+            preface=self.preface,
+            cases=segmented,
+            patients=[visits for visits in groups if len(visits) > 1],
+            summary=summarise(segmented),
+        )
+
+
+def _mask(case: Case) -> str:
+    return f"masks/{case.name}.nii.gz"
+
+
+def _read_mask(path: Path, scheme: str, case: Case, scan: Scan) -> np.ndarray:
+    return read_label(replace(case, label=path, label_scheme=scheme), scan.geometry)
