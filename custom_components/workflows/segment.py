@@ -74,7 +74,7 @@ class SegmentationResults(CaseResults):
         title: of the report.
         evaluate: also write ``metrics.csv``, and count a case that cannot be scored as a failure.
         before: a folder of earlier masks to show beside the new ones.
-        output_scheme: of those earlier masks, if it is not the new ones'.
+        output_scheme: of those earlier masks; by default that of the new ones.
         preface: a paragraph for the top of the report.
         annotations: slices that the masks must keep exactly.
     """

@@ -1,5 +1,6 @@
 """Selecting slices, round after round: a summary of each case, the drafts, and the annotator's page."""
 
+import copy
 import logging
 import math
 from collections import defaultdict
@@ -132,7 +133,7 @@ class SelectionResults(CaseResults):
             self.selector.add(name, torch.load(self.site.case_file(name, ".pt"), weights_only=True))
         self.selector.labelled |= set(self.earlier.pairs(pool))
 
-        choices = self.selector.select(self._due(pool))
+        choices = self._choose(pool)
         if not choices and not self.earlier.slices:
             reason = "; ".join(f"{name}: {why}" for name, why in list((self.output.problems | flagged).items())[:3])
             raise InputError(f"no slice is left to choose: {reason or 'earlier_selections has them all'}")
@@ -148,21 +149,24 @@ class SelectionResults(CaseResults):
         else:
             logger.info("No new slice is due; --round %d asks for more.", handed_out.rounds + 1)
 
-    def _due(self, pool: Mapping[str, str]) -> int:
-        """How many slices to add. New cases get the share of the budget that the earlier ones got."""
-        budget, summaries = self.selector.budget, self.selector.summaries
-        whole = budget_count(budget, self.selector.pool_size, len(pool))
+    def _choose(self, pool: Mapping[str, str]) -> list[Choice]:
+        """New cases get the share of the budget that the earlier ones got. Then what is left of it is spent."""
+        selector, budget = self.selector, self.selector.budget
+        whole = budget_count(budget, selector.pool_size, len(pool))
         if self.is_asked:
-            return whole
+            return selector.select(whole)
         offered = self.site.round_file(self.earlier.rounds, ".json")
-        seen = (
-            read_json(offered) if offered.exists() else {item.case: pool.get(item.case) for item in self.earlier.slices}
-        )
-        new = [name for name, key in pool.items() if seen.get(name) != key]
-        share = budget_count(budget, sum(len(summaries[name]["slices"]) for name in new), len(new)) if new else 0
-        if isinstance(budget, int):
-            share = min(share, math.ceil(budget * len(new) / len(seen)))
-        return max(share, whole - len(self.earlier.slices))
+        served = {name: pool.get(name) for name, _ in selector.labelled}
+        seen, choices = read_json(offered) if offered.exists() else served, []
+        if new := [name for name, key in pool.items() if seen.get(name) != key]:
+            share = budget_count(budget, sum(len(selector.summaries[name]["slices"]) for name in new), len(new))
+            if isinstance(budget, int):
+                share = min(share, math.ceil(budget * len(new) / max(len(seen), 1)))
+            among_new = copy.copy(selector)  # The served cases are there for their slices to be kept away from.
+            among_new.summaries = {name: selector.summaries[name] for name in pool if name in new or name in served}
+            choices = among_new.select(share)
+            selector.labelled |= {(choice.case, choice.slice) for choice in choices}
+        return choices + selector.select(max(whole - len(self.earlier.slices) - len(choices), 0))
 
     def _draft(self, engine: CaseEvaluator, choices: Sequence[Choice], pool: Mapping[str, str]) -> list[SelectedSlice]:
         """Write the next round's drafts and pictures, and note which cases it was chosen from."""

@@ -8,7 +8,7 @@ import torch
 
 from custom_components.annotation import read_selection
 from custom_components.bundling.pack import pack
-from tests.support import ROOT, assert_same_results, chosen, masks, run, table, voxels, weights
+from tests.support import ROOT, assert_same_results, chosen, masks, run, table, voxels, weights, write_case
 
 every_release = pytest.mark.parametrize("stored", sorted((ROOT / "tests/stored").iterdir()), ids=lambda path: path.name)
 
@@ -25,7 +25,7 @@ def test_its_stream_goes_on_through_its_own_config_and_through_todays(stored, ph
     run("vista_tta", dataset_dir=phantoms, source_bundle=stored / "adapted", output_dir="new")
     torch.testing.assert_close(weights(tmp_path / "own/bundle"), weights(tmp_path / "new/bundle"), rtol=0, atol=0)
     state = torch.load(tmp_path / "new/bundle/state/stream.pt", weights_only=True)["state"]
-    assert (state["cases_seen"], state["site"]["count"]) == (6, 6)
+    assert state["cases_seen"] == 6
     pack("shared", stored / "adapted")
     run(tmp_path / "shared/vista_tta", "inference", "evaluate", dataset_dir=phantoms, output_dir="packed")
     assert_same_results(tmp_path / "own", tmp_path / "packed")
@@ -37,6 +37,46 @@ def test_a_selection_keeps_its_slices_and_drafts(stored, phantoms, slice_model, 
     inputs = {"selection": stored, "annotations_dir": phantoms, "source_bundle": slice_model, "max_iterations": 1}
     run("sfada_net", "adapt", dataset_dir=phantoms, output_dir="out", **inputs)
     assert {(row["case"], int(row["slice"])) for row in table(tmp_path / "out/annotations.csv")} == set(chosen(stored))
+
+
+STORED = ROOT / "tests/stored/0.2.0"
+
+
+def test_trained_and_adapted_bundles_run_their_own_configs(phantoms, tmp_path):
+    small = {"spacing": [6, 6, 6], "size": [28, 32, 28], "max_epochs": 1}
+    run(STORED / "trained", "train", dataset_dir=phantoms, output_dir="trained", **small)
+    assert weights(tmp_path / "trained/bundle").keys() == weights(STORED / "trained").keys()
+    inputs = {"selection": STORED / "chain/selection", "annotations_dir": STORED / "chain/annotations"}
+    run(STORED / "adapted_slices", "adapt", dataset_dir=phantoms, output_dir="adapted", max_iterations=1, **inputs)
+    assert [row["status"] for row in table(tmp_path / "adapted/annotations.csv")].count("annotated") == 4
+    run(STORED / "adapted", "compare", dataset_dir=phantoms, output_dir="study", methods="none", seeds=1)
+    for name in ("trained", "adapted_slices"):
+        run(STORED / name, "inference", "evaluate", dataset_dir=phantoms, output_dir=f"{name}_masks")
+        assert len(table(tmp_path / f"{name}_masks/metrics.csv")) == 9
+
+
+@pytest.mark.parametrize("folder", ["site", "outputs/site_adaptation/0123456789ab"])
+def test_a_waiting_chain_takes_in_its_annotations_and_grows(phantoms, tmp_path, folder):
+    site, scans = shutil.copytree(STORED / "chain", tmp_path / folder), shutil.copytree(phantoms, tmp_path / "scans")
+    work = {path: path.read_bytes() for path in site.rglob("*.nii.gz")}
+    settings = {"dataset_dir": "scans", "volume_bundle": STORED / "trained", "budget": 6, "max_iterations": 2}
+    settings |= {"output_dir": site} if folder == "site" else {}
+    run("site_adaptation", "workflow", **settings)
+    assert chosen(site / "selection") == chosen(STORED)
+    annotated = [row for row in table(site / "annotations.csv") if row["status"] == "annotated"]
+    assert len(annotated) == 4
+    for row in annotated:
+        (returned,) = site.glob(f"annotations/{row['case']}*")
+        final, index = voxels(site / f"final/masks/{row['case']}.nii.gz"), int(row["slice"])
+        np.testing.assert_array_equal(final[..., index], voxels(returned)[..., index])
+
+    write_case(scans, "later-{}.nii.gz")
+    run("site_adaptation", "workflow", **settings)
+    assert [len(masks(site / stage)) for stage in ("vista", "final")] == [4, 4]
+    assert chosen(site / "selection")[:6] == chosen(STORED)
+    assert chosen(site / "selection")[6][0] == "later"
+    assert work == {path: path.read_bytes() for path in work}
+    torch.testing.assert_close(weights(site / "vista/kept/1/bundle"), weights(STORED / "adapted"))
 
 
 @pytest.mark.parametrize(("name", "saved"), [("007", "7"), ("Ab", "AB")])

@@ -63,6 +63,7 @@ evaluator:
   inferer: "@inferer"
   postprocessing: "@postprocessing"
   val_handlers: "@handlers"
+  output_scheme: "@output_scheme"
   title: Segmentation by SFADA-Net
 run: [{_target_: custom_components.bundling.launch, engine: evaluator}]
 

@@ -69,6 +69,7 @@ evaluator:
   inferer: "@inferer"
   postprocessing: "@postprocessing"
   val_handlers: "@handlers"
+  output_scheme: "@output_scheme"
   title: Segmentation by the source model
 run: [{_target_: custom_components.bundling.launch, engine: evaluator}]
 

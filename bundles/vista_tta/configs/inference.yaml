@@ -92,6 +92,7 @@ evaluator:
   inferer: $@inferer.adapter
   postprocessing: "@postprocessing"
   val_handlers: "@handlers"
+  output_scheme: "@output_scheme"
   title: Segmentation with test-time adaptation
   template: "@bundle_root"
 run: [{_target_: custom_components.bundling.launch, engine: evaluator}]
