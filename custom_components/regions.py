@@ -50,7 +50,7 @@ def sequence_named(name: str) -> str | None:
 
 def parse_sequence_order(order: str | Sequence[str], key: str = "sequence_order") -> tuple[str, ...]:
     """The standard names of a list of sequences in any known spelling; ``key`` names its origin in errors."""
-    names = re.findall(r"[^\s,\[\]'\"]+", str(order))
+    names = re.findall(r"[^\s,()\[\]'\"]+", str(order))
     sequences = tuple(str(sequence_named(name)) for name in names)
     if not sequences or not set(sequences) <= set(SEQUENCES) or len(set(sequences)) < len(sequences):
         raise InputError(f"{key} is {order!r}; it must list {', '.join(SEQUENCES)}, each once, in the data's order")
@@ -68,7 +68,7 @@ def meaning_of(name: str) -> str | None:
     text = re.sub(r"(?<=[a-z]{2})\d+", "", text)
     text, not_enhancing = re.subn(_NOT_ENHANCING, "", text)
     found = {meaning for meaning, pattern in _CLASS_WORDS.items() if re.search(pattern, text)}
-    says_core = re.search(r"core\b|\btc\b", text)
+    says_core = re.search(r"\b(?:tumou?r)?core\b|\btc\b", text)
     if not_enhancing and "oedema" not in found:
         found.add("non-enhancing core")
         if re.search(r"surround|peri|flair|infiltrat", text):

@@ -2,6 +2,7 @@
 
 from custom_components.annotation.annotations import Annotations
 from custom_components.annotation.drafts import draft_path, draft_planes, planes_of, write_draft, write_label_names
+from custom_components.annotation.kept import Kept
 from custom_components.annotation.observing import observe_probabilities, observe_scan, observe_volume
 from custom_components.annotation.selection_file import (
     SelectedSlice,
@@ -14,6 +15,7 @@ from custom_components.annotation.selection_file import (
 
 __all__ = [
     "Annotations",
+    "Kept",
     "SelectedSlice",
     "Selection",
     "add_round",

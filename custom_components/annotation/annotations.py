@@ -1,56 +1,48 @@
-"""Which selected slices are annotated, and with what."""
+"""Which slices are annotated, and with what."""
 
-import contextlib
 import hashlib
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from custom_components.annotation.returned import find_returned, read_returned
-from custom_components.annotation.selection_file import SelectedSlice, Selection
-from custom_components.cases import SCHEMES, Case, find_cases
+from custom_components.annotation.finding import Returned
+from custom_components.annotation.handouts import Handout, Handouts
+from custom_components.annotation.intake import Intake
+from custom_components.annotation.kept import Kept
+from custom_components.annotation.marks import copies_in, read_copies
+from custom_components.annotation.selection_file import Selection, unpack
+from custom_components.cases import Case, Geometry
 from custom_components.cases.reading import read_geometry
-from custom_components.cases.schemes import decode
 from custom_components.errors import CaseRefusedError, InputError
 
 ANNOTATED, SIMULATED = "annotated", "simulated from a full label"
-#: A slice with this many labelled voxels does not equal its draft by chance.
-_TELLING_VOXELS = 20
-
-
-class _Returned(NamedTuple):
-    case: Case
-    path: Path
-    slices: list[SelectedSlice]
-    planes: np.ndarray  # file values (X, Y, slices)
-    is_elsewhere: bool  # it has labels, but on no selected slice
-
-    def unchanged(self) -> list[bool]:
-        return [
-            bool(item.draft and item.draft.matches(self.planes[..., row].astype(np.uint8)))
-            for row, item in enumerate(self.slices)
-        ]
+REMOVED, REPLACED = "its scan is no longer in dataset_dir", "its scan has been replaced"
 
 
 class Annotations:
-    """The labels of the selected slices. No label of any other slice is used.
+    """The labels of the selected slices, and of the cases that are marked as fully corrected. No other label is used.
 
-    A slice counts once it differs from its draft or is marked done. The exception is a folder of fully labelled cases,
-    which simulates the annotator: there every selected slice counts, unless the labels show that they began as drafts.
+    A slice counts once it has labels that differ from its draft, or is marked done. The exception is a folder of fully
+    labelled cases, which simulates the annotator: there every selected slice counts.
 
     Args:
         cases: the cohort.
-        rounds: each round's selection, with the folder that its labels came back in.
+        rounds: each selection, of one round or many, with the folder that its labels come back in.
         label_scheme: of labels that are not in their draft's scheme.
+        kept: a folder for accepted slices. They then outlast their files, and unchanged files are not read again.
+        scans: the keys of the cases' present scans, as in ``SelectedSlice.scan``.
+        masks: folders of the model's masks, whose unedited copies are no annotations. Those of runs beside the
+            selection are found without this.
 
     Attributes:
         levels: for each case, whole slices (X, Y) in standard axes, by their index in the file.
-        rows: ``case``, ``axis``, ``slice`` and ``status`` of every selected slice.
-        problems: the cases whose label file cannot be used, with the reasons.
+        whole: the cases with every slice annotated.
+        rows: ``case``, ``axis``, ``slice``, ``round`` and ``status`` of every selected slice.
+        problems: what could not be used and why, by case or by file name.
+        unread: the other files among the annotations, such as notes.
     """
 
     def __init__(
@@ -62,14 +54,18 @@ class Annotations:
         scans: Mapping[str, str] | None = None,
         masks: Sequence[Path] = (),
     ) -> None:
-        self.cases, self.label_scheme = {case.name: case for case in cases}, label_scheme
-        self.location: Path | None = rounds[0][1]
-        self.levels: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+        self.cases, self.label_scheme, self.scans = {case.name: case for case in cases}, label_scheme, scans or {}
+        self.location: Path | None = rounds[0][1] if rounds else None
+        self.levels: dict[str, dict[int, np.ndarray]] = {}
+        self.whole: set[str] = set()
         self.rows: list[dict[str, Any]] = []
         self.problems: dict[str, str] = {}
-        for selection, folder in rounds:
-            shared = sum(folder.resolve() == other.resolve() for _, other in rounds) > 1
-            self._read_round(selection, folder, shared)
+        self.unread: list[Path] = []
+        self._statuses: dict[tuple[str, int], str] = {}
+        handouts, store = Handouts(self._hand_out(rounds), masks), Kept(kept)
+        for name in sorted({*handouts.by_case, *store.names()} & self.cases.keys()):
+            self._read_case(self.cases[name], handouts, store)
+        self.rows = [self._row(handout) for handout in handouts.all]
 
     @property
     def count(self) -> int:
@@ -77,7 +73,8 @@ class Annotations:
 
     @property
     def missing(self) -> list[dict[str, Any]]:
-        return [row for row in self.rows if row["status"] not in (ANNOTATED, SIMULATED)]
+        """The rows that still wait for an annotation."""
+        return [row for row in self.rows if row["status"] not in (ANNOTATED, SIMULATED, REMOVED, REPLACED)]
 
     @property
     def is_simulated(self) -> bool:
@@ -88,14 +85,21 @@ class Annotations:
         if not self.count:
             reasons = [*self.problems.values(), *sorted({row["status"] for row in self.rows})]
             raise InputError(
-                f"none of the selected slices is annotated ({'; '.join(reasons[:3])}). A slice counts once its case's "
-                "file in annotations_dir differs from the draft there, or it is marked done in selection.csv"
+                f"none of the selected slices is annotated ({'; '.join(reasons[:3])}). A slice counts once you have "
+                "corrected its draft and saved that in annotations_dir. Mark a slice done in selection.csv only if "
+                "its returned file is right there, as it is"
             )
         return self.levels
 
     def summary(self) -> str:
+        done = sum(row["status"] in (ANNOTATED, SIMULATED) for row in self.rows)
         how = "have simulated annotations" if self.is_simulated else "are annotated"
-        return f"{self.count} of the {len(self.rows)} selected slices {how}."
+        parts = [f"{done} of the {len(self.rows)} selected slices {how}."]
+        if self.whole:
+            parts.append(f"Fully corrected: {_some(sorted(self.whole))}.")
+        if self.unread and not self.is_simulated:
+            parts.append(f"Not read: {_some([path.name for path in self.unread])}.")
+        return " ".join(parts)
 
     def describe(self) -> dict[str, Any]:
         digest = hashlib.sha256(repr(sorted(self.problems)).encode())
@@ -105,95 +109,101 @@ class Annotations:
         counts = {"selected": len(self.rows), "annotated": self.count, "simulated": self.is_simulated}
         return counts | {"sha256": digest.hexdigest()}
 
-    def _read_round(self, selection: Selection, folder: Path, shared: bool) -> None:
-        if not folder.exists():
-            raise InputError(f"annotations_dir {folder} is not a folder")
-        by_case = defaultdict(list)
-        for item in selection.slices:
-            if item.case not in self.cases:
-                raise InputError(f"the selection names the case {item.case!r}, which is not in dataset_dir")
-            by_case[item.case].append(item)
-        files, full = find_returned(folder, self.cases) if folder.is_dir() else {}, self._fully_labelled(folder)
-        returned = []
-        for name, slices in by_case.items():
-            options = [*files.get(name, []), full[name].label if name in full else None]
-            paths = {path.resolve(): path for path in options if path}
-            try:
-                returned += self._read_case(self.cases[name], slices, sorted(paths.values()), selection.scheme)
-            except CaseRefusedError as error:
-                self._refuse(name, slices, error)
+    def digest(self, name: str) -> str:
+        """Changes when the case's annotations do. Empty for a case without any."""
+        digest = hashlib.sha256()
+        for index, plane in sorted(self.levels.get(name, {}).items()):
+            digest.update(repr(index).encode() + plane.tobytes())
+        return digest.hexdigest() if name in self.levels else ""
 
-        began_as_drafts = any(
-            same and item.draft and item.draft.voxels >= _TELLING_VOXELS
-            for file in returned
-            for item, same in zip(file.slices, file.unchanged(), strict=True)
+    def paint(self, name: str, levels: np.ndarray, geometry: Geometry) -> np.ndarray:
+        """A copy of ``levels``, on the whole grid in standard axes, with the case's annotated slices in their place."""
+        if levels.shape != tuple(geometry.shape):
+            raise ValueError(f"expected levels of the whole grid's shape, {geometry.shape}; found {levels.shape}")
+        painted = levels.copy(order="K")
+        for index, plane in self.levels.get(name, {}).items():
+            painted[..., geometry.axial_index(index)] = plane
+        return painted
+
+    def _hand_out(self, rounds: Sequence[tuple[Selection, Path]]) -> list[Handout]:
+        """Every selected slice, with the marks of any copy of its table. Files that answer none are reported."""
+        items = [item for selection, _ in rounds for item in selection.slices]
+        names, drafts = (
+            {*self.cases, *(item.case for item in items)},
+            {item.draft.sha256 for item in items if item.draft},
         )
-        for file in returned:
-            simulated = None if began_as_drafts else full.get(file.case.name)
-            if shared and not simulated:
-                raise InputError(
-                    "give each selection its own annotations_dir: one round's file is blank on another's slices"
-                )
-            try:
-                self._take(file, simulated or self._in_draft_scheme(file, selection.scheme), bool(simulated))
-            except CaseRefusedError as error:
-                self._refuse(file.case.name, file.slices, error)
+        folders = dict.fromkeys(folder.resolve() for _, folder in rounds)
+        found = {folder: Returned(folder, names, drafts, self.label_scheme) for folder in folders}
+        originals = {(selection.folder / "selection.csv").resolve() for selection, _ in rounds if selection.folder}
+        handouts, before = list[Handout](), 0
+        for selection, folder in rounds:
+            returned = found[folder.resolve()]
+            beside = [*copies_in(returned.folder.parent), *(copies_in(selection.folder) if selection.folder else ())]
+            tables = sorted({path.resolve() for path in (*returned.tables, *beside)} - originals)
+            copies = read_copies(tables, selection.slices, {(item.case, item.slice) for item in items})
+            self._report(copies.problems, returned)
+            self.unread += copies.others
+            marked, whole = {item.key for item in copies.slices}, {item.key for item in copies.slices if item.whole}
+            for item in selection.slices:
+                merged = replace(item, done=item.done or item.key in marked, whole=item.whole or item.key in whole)
+                handouts.append(Handout(merged, selection, returned, before + item.round, merged != item))
+            before += selection.rounds
+        for returned in found.values():
+            self._report(returned.strays | _unasked(returned, handouts), returned)
+            self.unread += returned.documents
+        self.unread = sorted(set(self.unread))
+        return handouts
 
-    def _fully_labelled(self, folder: Path) -> Mapping[str, Case]:
-        with contextlib.suppress(InputError):  # a folder of label files holds no case
-            return {case.name: case for case in find_cases(folder, self.label_scheme) if case.label}
-        return {}
+    def _report(self, problems: Mapping[Path, str], returned: Returned) -> None:
+        for path, problem in problems.items():
+            is_inside = path.is_relative_to(returned.folder)
+            self.problems[path.relative_to(returned.folder).as_posix() if is_inside else path.name] = problem
 
-    def _read_case(
-        self, case: Case, slices: list[SelectedSlice], paths: Sequence[Path], scheme: str | None
-    ) -> list[_Returned]:
-        if not paths:
-            for item in slices:
-                self._note(item, "no file came back" + "; return the draft if it is right" * item.done)
-            return []
-        if len(paths) > 1:
-            raise CaseRefusedError(f"{' and '.join(map(str, paths))} could each be its annotation; keep one")
-        geometry = read_geometry(case)
-        for item in slices:
-            if item.axis != geometry.axial_axis or item.slice >= geometry.shape[2]:
-                raise CaseRefusedError(
-                    f"the selection has axis {item.axis}, slice {item.slice}, but the scan's axial slices are "
-                    f"0 to {geometry.shape[2] - 1} along axis {geometry.axial_axis}"
-                )
-        values = read_returned(paths[0], geometry, scheme or self.label_scheme or "brats2023")
-        planes = values[..., [geometry.axial_index(item.slice) for item in slices]]
-        return [_Returned(case, paths[0], slices, planes, not planes.any() and bool(values.any()))]
+    def _read_case(self, case: Case, handouts: Handouts, store: Kept) -> None:
+        scan = self.scans.get(case.name)
+        with store.edit(case.name) as record:
+            outcome = Intake(case, scan, record, handouts, self.label_scheme).run()
+        kept, simulated = record.of_scan(scan), dict(outcome["simulated"])
+        packed = simulated | {index: item.packed for index, item in kept.items()}
+        problems = list(outcome["problems"])
+        self._statuses |= {(case.name, index): status for index, status in outcome["statuses"]}
+        try:
+            if packed:
+                shape, planes = read_geometry(case).shape, {index: unpack(packed[index]) for index in sorted(packed)}
+                if any(plane.shape != shape[:2] or index >= shape[2] for index, plane in planes.items()):
+                    raise CaseRefusedError(f"the annotations of {case.name} were made on a scan of another size")
+                self.levels[case.name] = planes
+                self.whole |= {case.name} if len(kept) == shape[2] else set()
+                self._statuses |= {(case.name, index): ANNOTATED if index in kept else SIMULATED for index in planes}
+        except CaseRefusedError as error:
+            problems.append(str(error))
+            self._statuses |= {(case.name, index): "its scan cannot be used" for index in packed}
+        if problems:
+            self.problems[case.name] = "; ".join(dict.fromkeys(problems))
 
-    def _in_draft_scheme(self, file: _Returned, drafted: str | None) -> Case:
-        """The case with the scheme to read the file in: the draft's, unless only ``label_scheme`` fits."""
-        present = set(np.unique(np.rint(file.planes)).tolist()) - {0}
-        options = list(filter(None, (drafted, self.label_scheme))) or ["brats2023"]
-        fitting = [name for name in options if present <= SCHEMES[name].keys()] or options
-        if (
-            file.path.suffix.lower() != ".nrrd"
-            and len({tuple(map(SCHEMES[name].get, present)) for name in fitting}) > 1
-        ):
-            raise CaseRefusedError(
-                f"{file.path} could be in its draft's scheme, {drafted}, or in label_scheme {self.label_scheme}; "
-                "leave label_scheme unset, or select with that output_scheme"
-            )
-        return replace(file.case, label=file.path, label_scheme=fitting[0])
+    def _row(self, handout: Handout) -> dict[str, Any]:
+        item = handout.item
+        if item.case not in self.cases:
+            status = REMOVED
+        elif not item.is_of(self.scans.get(item.case)):
+            status = REPLACED
+        else:
+            no_file = "no file came back" + ("; return the draft if it is right" if item.done else "")
+            status = self._statuses.get((item.case, item.slice), no_file)
+        return {"case": item.case, "axis": item.axis, "slice": item.slice, "round": handout.round, "status": status}
 
-    def _take(self, file: _Returned, labelled: Case, simulated: bool) -> None:
-        levels = decode(file.planes, labelled)
-        for row, (item, unchanged) in enumerate(zip(file.slices, file.unchanged(), strict=True)):
-            if simulated or item.done or (item.draft and not unchanged and not file.is_elsewhere):
-                self.levels[item.case][item.slice] = levels[..., row].copy()
-                self._note(item, SIMULATED if simulated else ANNOTATED)
-            else:
-                reason = "same as its draft" if item.draft else "its draft is not in selection.json"
-                reason = "its file has labels on other slices only" if file.is_elsewhere else reason
-                self._note(item, f"{reason}, and not marked done")
 
-    def _refuse(self, name: str, slices: Sequence[SelectedSlice], error: CaseRefusedError) -> None:
-        self.problems[name] = str(error)
-        for item in slices:
-            self._note(item, "its file cannot be used")
+def _unasked(returned: Returned, handouts: Sequence[Handout]) -> dict[Path, str]:
+    """The files of cases that have no selected slice. The label of a fully labelled case is not one that came back."""
+    asked = {handout.item.case for handout in handouts if handout.returned is returned}
+    return {
+        path: f"{path} was not used: no slice of {name} is selected. To use a slice that you have finished, add a row "
+        "for it to selection.csv, marked done"
+        for name, paths in returned.labels.items()
+        for path in paths
+        if name not in asked and (name not in returned.full or path != returned.full[name].label)
+    }
 
-    def _note(self, item: SelectedSlice, status: str) -> None:
-        self.rows.append({"case": item.case, "axis": item.axis, "slice": item.slice, "status": status})
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -144,6 +144,14 @@ def has_selection(folder: Path) -> bool:
     return (folder / "selection.csv").exists() or _read_record(folder / "selection.json").get("is_complete", False)
 
 
+def draft_hashes(path: Path) -> set[str]:
+    """The checksums of the drafts in a ``selection.json``; none if it is not one of ours."""
+    try:
+        return {item.draft.sha256 for item in _read_record(path)["slices"] if item.draft}
+    except InputError:
+        return set()
+
+
 def repair_table(folder: Path) -> Selection:
     """Add the rows that ``selection.csv`` lacks. Its other rows and columns stay, and a copy goes to ``.earlier``."""
     selection, path = read_selection(folder), folder / "selection.csv"

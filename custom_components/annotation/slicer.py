@@ -11,13 +11,9 @@ import numpy as np
 from custom_components.cases.nifti import MAX_VOXELS
 from custom_components.cases.schemes import SCHEMES, encode
 from custom_components.errors import CaseRefusedError
+from custom_components.regions import LEVELS, meaning_of
 
-#: Tried in order, on a lower-case name.
-_LEVEL_NAMES = {
-    2: r"non.?enh|necro|core|\b(ncr|netc?|tc)\b",
-    1: r"edema|whole|\b(ed|wt|snfh)\b",
-    3: r"enhanc|\bet\b",
-}
+NAME_THE_SEGMENTS = "name each segment for what it shows: oedema, non-enhancing core or enhancing tumour"
 _TO_RAS = {
     "left-posterior-superior": (-1, -1, 1),
     "left-anterior-superior": (-1, 1, 1),
@@ -26,8 +22,11 @@ _TO_RAS = {
 _TO_RAS |= {"".join(word[0] for word in name.split("-")): signs for name, signs in _TO_RAS.items()}
 
 
-def read_nrrd(path: Path, scheme: str) -> nib.Nifti1Image:
-    """A segmentation as one label map with the values of ``scheme``. Where segments overlap, the innermost wins."""
+def read_nrrd(path: Path, scheme: str) -> tuple[nib.Nifti1Image, np.ndarray | None]:
+    """A segmentation as one label map with the values of ``scheme``. Where segments overlap, the innermost wins.
+
+    With it come the voxels whose segment has a number for a name; None for a plain label map.
+    """
     try:
         header = nrrd.read_header(str(path))
         if np.prod(header["sizes"], dtype=float) > MAX_VOXELS or {"data file", "datafile"} & header.keys():
@@ -37,7 +36,7 @@ def read_nrrd(path: Path, scheme: str) -> nib.Nifti1Image:
         affine = np.diag([*_TO_RAS[header["space"].lower()], 1]) @ affine
         segments = [key.removesuffix("_Name") for key in header if re.fullmatch(r"Segment\d+_Name", key)]
         if not segments and voxels.ndim == 3:
-            return nib.Nifti1Image(voxels.astype(np.float32), affine)
+            return nib.Nifti1Image(voxels.astype(np.float32), affine), None
         layers = voxels.reshape((-1, *voxels.shape[-3:]))
         masks = {}
         for segment in segments:  # Before Slicer 4.11 each segment had its own layer, and neither field.
@@ -46,18 +45,23 @@ def read_nrrd(path: Path, scheme: str) -> nib.Nifti1Image:
     except (nrrd.NRRDError, OSError, KeyError, IndexError, ValueError, zlib.error, StopIteration) as error:
         raise CaseRefusedError(f"{path} cannot be read as a segmentation: {error!r}") from error
     levels = np.zeros(layers.shape[1:], dtype=np.uint8)
+    unnamed = np.zeros(levels.shape, dtype=bool)
     for segment, mask in masks.items():
         if mask.any():
-            levels = np.maximum(levels, mask * np.uint8(level_named(header[f"{segment}_Name"], scheme, path)))
-    return nib.Nifti1Image(encode(levels, scheme), affine)
+            name = header[f"{segment}_Name"]
+            level = level_named(name, scheme, path)
+            inner = mask & (levels < level)
+            levels[inner], unnamed[inner] = level, meaning_of(name) is None
+    return nib.Nifti1Image(encode(levels, scheme), affine), unnamed
 
 
 def level_named(name: str, scheme: str, path: Path) -> int:
     """By the name's meaning. Slicer calls the segment that it makes of a draft's value N ``Segment_N``."""
-    for level, pattern in _LEVEL_NAMES.items():
-        if re.search(pattern, name.lower().replace("_", " ")):
-            return level
+    if meaning := meaning_of(name):
+        return LEVELS[meaning]
     number = re.fullmatch(r"(?:segment|label)?[-_ ]?(\d+)", name.lower())
     if number and int(number[1]) in SCHEMES[scheme]:
         return SCHEMES[scheme][int(number[1])]
-    raise CaseRefusedError(f"{path} has a segment {name!r}; name it oedema, non-enhancing core or enhancing tumour")
+    raise CaseRefusedError(
+        f"{path} has a segment {name!r}; {NAME_THE_SEGMENTS}, and delete any that shows none of them"
+    )
