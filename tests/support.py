@@ -114,8 +114,11 @@ def small_images(count, shape=(20, 24, 16), dtype=torch.float32):
 
 
 TINY_UNET = {
-    "network_def#channels": [8, 16],
-    "network_def#strides": [2],
+    "network_def": {
+        "_target_": "monai.networks.nets.UNet",
+        **{"spatial_dims": 3, "in_channels": 4, "out_channels": 3, "channels": [8, 16], "strides": [2]},
+        **{"num_res_units": 2, "norm": "batch", "act": "relu"},
+    },
     "spacing": [6, 6, 6],
     "size": [28, 32, 28],
     "learning_rate": 0.03,

@@ -1,11 +1,14 @@
 """Training augmentation, in torch, so that it runs on the training device."""
 
+import itertools
+import math
+
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
 from custom_components.imaging import shifts
-from custom_components.imaging.resampling import resample
+from custom_components.imaging.resampling import axis_weights, resample, within_brain
 from custom_components.imaging.shifts import Spacing
 from custom_components.regions import SEQUENCES, to_levels, to_regions
 
@@ -17,6 +20,20 @@ def transplant(
     shared = (image.bool() & donor.bool()).all(dim=0, keepdim=True)
     weight = (2.5 * _blur(_blur(donor_levels.bool().float()))).clamp(max=1) * shared
     return torch.lerp(image, donor, weight), torch.where(weight > 0.5, donor_levels, levels)
+
+
+def displace(
+    image: torch.Tensor, levels: torch.Tensor, spacing: Spacing, rng: np.random.Generator
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Scale a case by 0.35 to 1.2 about the centre, and move it up to 25 mm along each axis."""
+    step = math.exp(-rng.uniform(math.log(0.35), math.log(1.2)))
+    moves = rng.uniform(-25, 25, 3) / np.asarray(spacing)
+    weights = [
+        axis_weights(size, size, step, size / 2 - (size / 2 + move) * step)
+        for size, move in zip(image.shape[1:], moves, strict=True)
+    ]
+    regions = resample(to_regions(levels[None]).to(image.dtype), weights)
+    return within_brain(image, lambda volumes: resample(volumes, weights)), to_levels(regions)[0]
 
 
 def warp(
@@ -50,6 +67,33 @@ def vary_tumour_contrast(image: torch.Tensor, levels: torch.Tensor, rng: np.rand
     tissues = _blur(torch.cat([levels == level for level in (1, 2, 3)]).float())
     offsets = torch.from_numpy(rng.uniform(-0.5, 0.5, (len(image), 3))).float().to(image.device, non_blocking=True)
     return image + torch.tensordot(offsets, tissues, dims=1) * image.bool()
+
+
+def add_artefacts(image: torch.Tensor, spacing: Spacing, rng: np.random.Generator) -> torch.Tensor:
+    """Now and then bend a z-scored sequence's intensities, add ghosts or ringing, or thicken all sequences' slices."""
+    thickness = rng.uniform(3, 7) if rng.random() < 0.15 else 0
+    varied = []
+    for volume in image:
+        brain = volume != 0
+        if rng.random() < 0.25:
+            volume = bend(volume, rng) * brain
+        if rng.random() < 0.06:
+            volume = shifts.ghosting(volume, rng.uniform(0, 0.3), spacing, rng) * brain
+        if rng.random() < 0.12:
+            volume = shifts.ringing(volume, rng.uniform(1.2, 3), spacing, rng) * brain
+        if thickness:
+            volume = shifts.thick_slices(volume, thickness, spacing, rng) * brain
+        varied.append(volume)
+    return torch.stack(varied)
+
+
+def bend(volume: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    """Map z-scores through a random increasing curve of four straight pieces, each with a slope of 0.5 to 2."""
+    edges = [-math.inf, *sorted(rng.uniform(-1.5, 2.5, 3)), math.inf]
+    bent = torch.zeros_like(volume)
+    for low, high in itertools.pairwise(edges):
+        bent.add_(volume.clamp(low, high) - min(max(0, low), high), alpha=2 ** rng.uniform(-1, 1))
+    return bent
 
 
 def vary_acquisition(image: torch.Tensor, spacing: Spacing, rng: np.random.Generator) -> torch.Tensor:

@@ -15,7 +15,7 @@ PLACES = (
 #: The configs that bundles come with. Any other is a site's own, and may list its cases.
 STOCK = (
     *("inference", "evaluate", "train", "adapt", "paper", "compare", "workflow", "multi_gpu_train", "multi_gpu_adapt"),
-    *("unet", "unetr", "swin_unetr"),
+    *("cpu", "unet", "unetr", "swin_unetr"),
 )
 _SCAN = re.compile(r".*[^./*]\.nii(?:\.gz)?", re.IGNORECASE)
 _PATH = re.compile(r"(?!%|\w+://|(?:\./)?(?:models|configs|scripts|docs)/).*[/\\].*")

@@ -13,6 +13,7 @@ from custom_components.runtime.mixed import (
     has_bfloat16,
     precision,
     requested_precision,
+    training_dtype,
 )
 
 __all__ = [
@@ -29,4 +30,5 @@ __all__ = [
     "precision",
     "release_freed_memory",
     "requested_precision",
+    "training_dtype",
 ]

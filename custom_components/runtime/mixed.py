@@ -35,6 +35,12 @@ def precision(device: torch.device, spatial_dims: int = 3) -> torch.dtype:
     return torch.bfloat16 if is_faster else torch.float32
 
 
+def training_dtype(device: torch.device) -> torch.dtype | None:
+    """float16 on a GPU without bfloat16, for a trainer that scales its loss. Else None: ``precision`` decides."""
+    needs_float16 = device.type == "cuda" and requested_precision() == "auto" and not has_bfloat16(device)
+    return torch.float16 if needs_float16 else None
+
+
 def autocast(images: torch.Tensor, dtype: torch.dtype | None = None) -> torch.autocast:
     """The context for a network's pass over a batch (N, C, ...). It overrides the caller's.
 

@@ -1,6 +1,7 @@
 """From a list of examples to the tensors of one step."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,15 @@ from torch.nn.functional import pad
 from torch.utils.data import DataLoader
 
 from custom_components.arguments import Count, Fraction, checked
-from custom_components.imaging.augmentation import mirror, transplant, vary_acquisition, vary_tumour_contrast, warp
+from custom_components.imaging.augmentation import (
+    add_artefacts,
+    displace,
+    mirror,
+    transplant,
+    vary_acquisition,
+    vary_tumour_contrast,
+    warp,
+)
 from custom_components.imaging.resampling import z_score
 from custom_components.runtime import channels_last, one_ahead
 from custom_components.transforms import Grid
@@ -29,6 +38,10 @@ class AugmentedBatch:
             three times as likely as the others.
         degrees: the largest rotation about each axis.
         zoom: the largest scaling, either way.
+        displace: the probability that a transplanted tumour is first rescaled and moved.
+        artefacts: also bend the intensities, and add ghosting, ringing and thick slices in all sequences.
+        second_dropout: the probability that a case which loses a sequence loses another.
+        patch: train on boxes of at most this side, two thirds of them around tumour, which saves time and memory.
     """
 
     @checked
@@ -40,7 +53,13 @@ class AugmentedBatch:
         slices_per_case: Count | None = None,
         degrees: float = 30.0,
         zoom: float = 1.25,
+        displace: Fraction = 0.0,
+        artefacts: bool = False,
+        second_dropout: Fraction = 0.0,
+        patch: Count | None = None,
     ) -> None:
+        self.displace, self.artefacts, self.second_dropout = displace, artefacts, second_dropout
+        self.patch = [math.ceil(patch / n) * n for n in grid.multiples] if patch and not grid.fixed else None
         self.size, self.slices_per_case = grid.size, slices_per_case
         self.sequence_dropout, self.transplant, self.degrees, self.zoom = sequence_dropout, transplant, degrees, zoom
 
@@ -57,20 +76,31 @@ class AugmentedBatch:
         size = [*self.size[:2], pair[0].shape[3]] if self.slices_per_case else self.size
         image, levels = mirror(fit(pair[0], size), fit(pair[1], size), rng)
         if rng.random() < self.transplant:
-            image, levels = transplant(image, levels, *mirror(fit(donor[0], size), fit(donor[1], size), rng))
+            donor = mirror(fit(donor[0], size), fit(donor[1], size), rng)
+            if self.displace and rng.random() < self.displace:
+                donor = displace(*donor, spacing, rng)
+            image, levels = transplant(image, levels, *donor)
         if rng.random() < 0.3:
             image = vary_tumour_contrast(image, levels, rng)
         if rng.random() < 0.8:
             image, levels = warp(image, levels, spacing, rng, self.degrees, self.zoom)
-        image = z_score(vary_acquisition(image, spacing, rng) if rng.random() < 0.85 else image)
-        dropped = int(rng.integers(len(image)))
-        if rng.random() < self.sequence_dropout:
-            image[dropped] = 0
+        if rng.random() < 0.85:
+            image = vary_acquisition(add_artefacts(image, spacing, rng) if self.artefacts else image, spacing, rng)
+        image = z_score(image)
+        self._drop_sequences(image, rng)
         if not self.slices_per_case:
-            return image[None], levels[None]
+            box = random_box(levels, self.patch, rng) if self.patch else (...,)
+            return image[box][None], levels[box][None]
         odds = (image.bool().any(dim=(0, 1, 2)) + 2.0 * levels.bool().any(dim=(0, 1, 2))).double().cpu().numpy() + 1e-6
         chosen = rng.choice(len(odds), min(self.slices_per_case, len(odds)), replace=False, p=odds / odds.sum())
         return image.movedim(3, 0)[chosen], levels.movedim(3, 0)[chosen]
+
+    def _drop_sequences(self, image: torch.Tensor, rng: np.random.Generator) -> None:
+        dropped = int(rng.integers(len(image)))
+        if rng.random() < self.sequence_dropout:
+            image[dropped] = 0
+            if self.second_dropout and rng.random() < self.second_dropout:
+                image[(dropped + int(rng.integers(1, len(image)))) % len(image)] = 0
 
 
 class BatchesAhead:
@@ -84,7 +114,7 @@ class BatchesAhead:
 
     def __init__(self, loader: DataLoader, prepare: Callable[..., Pair], device: torch.device) -> None:
         self.loader, self.prepare, self.device, self.epoch = loader, prepare, device, 1
-        self._batches: Iterator[Pair] | None = None
+        self._batches: Any = None
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -92,6 +122,13 @@ class BatchesAhead:
     def __iter__(self) -> Iterator[Pair]:
         self._batches = self._batches or one_ahead(self._endless())
         return itertools.islice(self._batches, len(self))
+
+    def start_anew(self, epoch: int) -> Iterator[Pair]:
+        """Drop the batch that was made ahead, and give those of ``epoch`` and of all later ones."""
+        if self._batches is not None:
+            self._batches.close()
+        self.epoch, self._batches = epoch, None
+        return self._endless()
 
     def _endless(self) -> Iterator[Pair]:
         sampler: Any = self.loader.sampler
@@ -106,6 +143,18 @@ def fit(volumes: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
     """Crop or pad the last axes to ``size``, about the centre."""
     changes = [new - old for new, old in zip(size[::-1], volumes.shape[::-1], strict=False)]
     return pad(volumes, [side for change in changes for side in (change // 2, change - change // 2)])
+
+
+def random_box(levels: torch.Tensor, size: Sequence[int], rng: np.random.Generator) -> tuple[Any, ...]:
+    """The index of a box of at most ``size`` in (1, X, Y, Z). Two times in three it is around a voxel of tumour."""
+    tumour = levels[0].nonzero()
+    on_tumour = len(tumour) and rng.random() < 2 / 3
+    centre = tumour[int(rng.integers(len(tumour)))].tolist() if on_tumour else rng.integers(levels.shape[1:]).tolist()
+    box = []
+    for middle, side, whole in zip(centre, size, levels.shape[1:], strict=True):
+        start = max(min(middle - side // 2, whole - side), 0)
+        box.append(slice(start, start + side))
+    return (..., *box)
 
 
 def plain_batch(examples: Sequence[Mapping[str, Any]], device: torch.device, non_blocking: bool = False) -> Pair:

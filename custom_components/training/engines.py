@@ -1,5 +1,7 @@
 """MONAI's supervised engines, set up for this project's batches."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
@@ -7,24 +9,27 @@ from typing import Any
 import torch
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
-from monai.inferers import Inferer
+from monai.inferers import Inferer, SimpleInferer
+from monai.networks.nets import DynUNet
 from torch import nn
+from torch.optim.swa_utils import update_bn
 from torch.utils.data import DataLoader
 
-from custom_components import distributed
-from custom_components.arguments import Count, checked
+from custom_components import distributed, runtime
+from custom_components.arguments import Count, Weight, checked
 from custom_components.metrics import dice
 from custom_components.regions import activate, to_levels, to_regions
-from custom_components.runtime import channels_last, has_bfloat16
 from custom_components.training.batches import BatchesAhead, plain_batch
+from custom_components.training.losses import supervised_loss
 
 
 class SourceTrainer(SupervisedTrainer):
-    """Supervised training.
+    """Supervised training. A network that gives coarser outputs too is trained with deep supervision.
 
     Args:
-        amp: mixed precision on a GPU: bfloat16 if it has that, else float16.
-        amp_on_cpu: also on a CPU that has bfloat16. This speeds a U-Net up, and slows SFADA-Net down.
+        amp: mixed precision: what ``runtime.precision`` chooses, and float16 on a GPU without bfloat16.
+        amp_on_cpu: false keeps a CPU in float32.
+        max_gradient_norm: longer gradients are scaled down to this.
     """
 
     @checked
@@ -40,38 +45,57 @@ class SourceTrainer(SupervisedTrainer):
         inferer: Inferer,
         train_handlers: Sequence[Any],
         amp: bool = True,
-        amp_on_cpu: bool = False,
+        amp_on_cpu: bool = True,
+        max_gradient_norm: Weight | None = None,
     ) -> None:
-        channels_last(distributed.replica(network))
-        self.bfloat16 = amp and has_bfloat16(device) and (amp_on_cpu or device.type != "cpu")
-        batches: Any = BatchesAhead(train_data_loader, prepare_batch, device)
+        self.replica = runtime.channels_last(distributed.replica(network))
+        is_mixed = amp and (amp_on_cpu or device.type != "cpu")
+        dtype = runtime.training_dtype(device) if is_mixed else torch.float32
+        self.batches: Any = BatchesAhead(train_data_loader, prepare_batch, device)
         super().__init__(
             device,
             max_epochs,
-            batches,
+            self.batches,
             network,
             optimizer,
-            loss_function,
+            functools.partial(supervised_loss, loss_function),
             prepare_batch=lambda batch, *_, **__: batch,
-            inferer=inferer,
+            inferer=_TrainingPass(inferer, self.replica, dtype),
             train_handlers=train_handlers,
-            amp=amp and device.type == "cuda" and not self.bfloat16,
+            amp=dtype == torch.float16,  # scales the loss
             decollate=False,
             optim_set_to_none=True,
         )
-        self.inferer = _InBfloat16(inferer) if self.bfloat16 else inferer
-        self.add_event_handler(Events.EPOCH_STARTED, lambda: setattr(batches, "epoch", self.state.epoch))
+        self.add_event_handler(Events.EPOCH_STARTED, lambda: setattr(self.batches, "epoch", self.state.epoch))
+        if max_gradient_norm:
+            self.max_gradient_norm = max_gradient_norm
+            optimizer.register_step_pre_hook(self._clip)
+
+    def average_statistics(self, count: int) -> None:
+        """Replace batch norm's running statistics by their mean over ``count`` further batches."""
+        batches = itertools.islice(self.batches.start_anew(self.state.epoch + 1), count)
+        first = next(batches)
+        with runtime.autocast(first[0], self.inferer.dtype):  # type: ignore[attr-defined]
+            update_bn(itertools.chain([first], batches), self.replica)
+
+    def _clip(self, *_: Any) -> None:
+        nn.utils.clip_grad_norm_(self.replica.parameters(), self.max_gradient_norm)
 
 
-class _InBfloat16(Inferer):
+class _TrainingPass(Inferer):
     """Only the forward pass is cast: augmentation and the loss stay in float32."""
 
-    def __init__(self, inferer: Inferer) -> None:
-        self.inferer = inferer
+    def __init__(self, inferer: Inferer, replica: nn.Module, dtype: torch.dtype | None) -> None:
+        self.inferer, self.replica, self.dtype = inferer, replica, dtype
 
-    def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> torch.Tensor:
-        with torch.autocast(inputs.device.type, torch.bfloat16):
-            return self.inferer(inputs, network, *args, **kwargs).float()
+    def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with runtime.autocast(inputs, self.dtype):
+            output = self.inferer(inputs, network, *args, **kwargs)
+        if isinstance(output, list | tuple):
+            return [part.float() for part in output if part is not None]
+        if isinstance(self.replica, DynUNet) and output.ndim > inputs.ndim:  # It stacks its heads, enlarged.
+            return [part.float() for part in (output[:, 0], *self.replica.heads)]
+        return output.float()
 
 
 class Validator(SupervisedEvaluator):
@@ -80,7 +104,14 @@ class Validator(SupervisedEvaluator):
     def __init__(
         self, device: torch.device, val_data_loader: DataLoader, network: nn.Module, inferer: Inferer | None = None
     ) -> None:
-        super().__init__(device, val_data_loader, network, prepare_batch=plain_batch, inferer=inferer, decollate=False)
+        super().__init__(
+            device,
+            val_data_loader,
+            network,
+            prepare_batch=plain_batch,
+            inferer=_Inference(inferer or SimpleInferer()),
+            decollate=False,
+        )
         self._scores: list[float] = []
         self.add_event_handler(Events.STARTED, self._scores.clear)
         self.add_event_handler(Events.ITERATION_COMPLETED, self._score)
@@ -91,3 +122,11 @@ class Validator(SupervisedEvaluator):
         predicted = to_levels(activate(output["pred"]))
         self._scores.append(float(dice(to_regions(predicted), to_regions(output["label"])).mean()))
         self.state.metrics["dice"] = fmean(self._scores)
+
+
+class _Inference(Inferer):
+    def __init__(self, inferer: Inferer) -> None:
+        self.inferer = inferer
+
+    def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return self.inferer(inputs, functools.partial(runtime.forward, network))

@@ -23,7 +23,7 @@ class Examples(Dataset):
 
     @checked
     def __init__(self, data: Sequence[Case], transform: Callable[[Any], Any], cache_gb: Weight = 4.0) -> None:
-        self.transform = transform
+        self.transform, self.cache_gb = transform, cache_gb
         self.items: list[dict[str, Any]] = []
         self.refusals: dict[str, str] = {}
         room = cache_gb * 1e9

@@ -5,14 +5,15 @@ import math
 import torch
 from torch import nn
 
-from custom_components.runtime import channels_last
+from custom_components.runtime import channels_last, frozen
 from custom_components.selection.inferer import FeatureInferer
 from custom_components.selection.stdr import embed, source_references
 from custom_components.training.examples import Examples
 from custom_components.tta.comparison.eata import fisher_information
 from custom_components.tta.norms import NormLayers
 
-_MOST_CASES = 200
+#: By the network's number of axes. A 3-D case costs a backward pass.
+_MOST_CASES = {2: 200, 3: 50}
 
 
 @torch.no_grad()
@@ -21,8 +22,9 @@ def summarise_source(network: nn.Module, spatial_dims: int, examples: Examples) 
 
     Each example has an ``image`` (4, X, Y, Z) on the network's grid. No label is needed.
     """
-    rows = range(0, len(examples), math.ceil(len(examples) / _MOST_CASES))
-    like = next(network.eval().parameters())
+    rows = range(0, len(examples), math.ceil(len(examples) / _MOST_CASES[spatial_dims]))
+    network = frozen(network)
+    like = next(network.parameters())
     images = (channels_last(examples[row]["image"][None].to(like)) for row in rows)
     if spatial_dims == 2:
         return {"references": source_references(torch.cat([_embeddings(network, image) for image in images]))}

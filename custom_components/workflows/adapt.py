@@ -8,10 +8,10 @@ from ignite.engine import Engine, Events
 
 from custom_components import distributed
 from custom_components.annotation import Annotations
-from custom_components.handlers.curves import Curves
-from custom_components.handlers.training_results import write_curves
 from custom_components.models import Model
 from custom_components.sites import Cohort, RunFolder
+from custom_components.training.curves import Curves
+from custom_components.workflows.training_results import write_curves
 
 logger = logging.getLogger(__name__)
 

@@ -61,97 +61,47 @@ optimizer:
   params: $@network.parameters()
   lr: "@learning_rate"
   weight_decay: 0.05
-curves: "@train#handlers#0"  # MONAI's check_properties admits no reference among the handlers
-
-validate:
-  preprocessing: "@train#preprocessing"
-  dataset:
-    _target_: custom_components.training.Examples
-    data: $@cohort.validation
-    transform: "@validate#preprocessing"
-    cache_gb: "@cache_gb"
-  dataloader:
-    _target_: custom_components.training.example_loader
-    dataset: "@validate#dataset"
-    num_workers: "@num_workers"
-  inferer:
-    _target_: custom_components.networks.AxialInferer
-  evaluator:
-    _target_: custom_components.training.Validator
-    device: "@torch_device"
-    val_data_loader: "@validate#dataloader"
-    network: "@network"
-    inferer: "@validate#inferer"
 
 train:
   preprocessing:
     _target_: monai.transforms.Compose
     transforms:
-      - _target_: custom_components.transforms.LoadCased
-        allow_missing: "@allow_missing"
-      - _target_: custom_components.transforms.SimulateSited
-        site: "@simulate_site"
-        seed: "@seed"
-      - _target_: custom_components.transforms.ToNetworkGridd
-        grid: $@model.grid
-      - _target_: custom_components.transforms.ToExampled
+      - {_target_: custom_components.transforms.LoadCased, allow_missing: "@allow_missing"}
+      - {_target_: custom_components.transforms.SimulateSited, site: "@simulate_site", seed: "@seed"}
+      - {_target_: custom_components.transforms.ToNetworkGridd, grid: $@model.grid}
+      - {_target_: custom_components.transforms.ToExampled}
   dataset:
     _target_: custom_components.training.Examples
     data: $@cohort.training
     transform: "@train#preprocessing"
     cache_gb: "@cache_gb"
-  dataloader:
-    _target_: custom_components.training.example_loader
-    dataset: "@train#dataset"
-    batch_size: "@batch_size"
-    seed: "@seed"
-    num_workers: "@num_workers"
   augmentation:
     _target_: custom_components.training.AugmentedBatch
     grid: $@model.grid
     sequence_dropout: "@sequence_dropout"
     slices_per_case: "@slices_per_case"
-  inferer:
-    _target_: monai.inferers.SimpleInferer
-  loss:
-    _target_: custom_components.training.ClassLoss
-  handlers:
-    - _target_: custom_components.handlers.Curves
-      output: "@output"
-      validator: "@validate#evaluator"
-      val_interval: "@val_interval"
-    - _target_: custom_components.handlers.Reseed
-      seed: "@seed"
-    - _target_: custom_components.handlers.PolynomialDecay
-      optimizer: "@optimizer"
-      warm_up: "@warm_up"
-    - _target_: custom_components.handlers.Resume
-      output: "@output"
-      parts: {network: "@network", optimizer: "@optimizer", curves: "@curves"}
-    - _target_: custom_components.handlers.Progress
-      label: training
-      unit: step
-    - _target_: custom_components.handlers.TrainingResults
-      output: "@output"
-      bundle_root: "@bundle_root"
-      model: "@model"
-      cohort: "@cohort"
-      curves: "@curves"
-      training: "@train#dataset"
-      validation: "@validate#dataset"
-      sequence_dropout: "@sequence_dropout"
+  loss: {_target_: custom_components.training.ClassLoss}
+  inferer: {_target_: monai.inferers.SimpleInferer}
+  handlers: []  # your own, such as MONAI's
   trainer:
-    _target_: custom_components.training.SourceTrainer
-    device: "@torch_device"
-    max_epochs: "@max_epochs"
-    train_data_loader: "@train#dataloader"
-    network: "@network"
+    _target_: custom_components.workflows.train.source_trainer
+    bundle_root: "@bundle_root"
+    model: "@model"
+    cohort: "@cohort"
+    output: "@output"
+    dataset: "@train#dataset"
+    augmentation: "@train#augmentation"
     optimizer: "@optimizer"
-    loss_function: "@train#loss"
-    prepare_batch: "@train#augmentation"
+    loss: "@train#loss"
     inferer: "@train#inferer"
     train_handlers: "@train#handlers"
+    max_epochs: "@max_epochs"
+    batch_size: "@batch_size"
+    warm_up: "@warm_up"
+    val_interval: "@val_interval"
     amp: "@amp"
+    num_workers: "@num_workers"
+    seed: "@seed"
 
 run:
   - _target_: custom_components.bundling.launch

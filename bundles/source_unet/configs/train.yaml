@@ -1,39 +1,42 @@
 # Train the 3-D source model. The result is a bundle folder, <output_dir>/bundle.
+# This recipe needs a GPU. Without one, add the overlay cpu.yaml.
 
-dataset_dir: null      # the folder of labelled cases; without it, generated phantoms
-val_dir: null          # labelled cases for validation; default: a fifth of dataset_dir
-output_dir: null       # default: outputs/source_unet/<fingerprint of inputs and settings>
-source_bundle: null    # a model to fine-tune, with its own network and grid; default: fresh weights
-max_epochs: 300        # passes over the cases
-batch_size: 2          # cases in a step
-learning_rate: 0.005   # at its peak
-warm_up: 0.02          # the share of the run over which it rises
-val_interval: 10       # epochs between validations
-sequence_dropout: 0.1  # how often a case loses one sequence; above 0 the model declares that it copes
-spacing: [2, 2, 2]     # the network's grid, in mm
-size: [80, 96, 80]     # its least size; with spacing null, the size that scans are resized to
-amp: true              # mixed precision, on a GPU or a CPU that has bfloat16
-cache_gb: 4            # memory for preprocessed cases; the rest are read each time
-num_workers: 0         # processes that read those
-label_scheme: null     # what label values mean; default: from dataset.json, or names and values
-sequence_order: null   # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
-allow_missing: false   # also train on cases that lack one sequence
-overwrite: false       # replace the results in output_dir
-device: auto           # auto, cpu, cuda or cuda:N
-seed: 0                # decides every random draw
+dataset_dir: null       # the folder of labelled cases; without it, generated phantoms
+val_dir: null           # labelled cases for validation; default: a fifth of dataset_dir
+output_dir: null        # default: outputs/source_unet/<fingerprint of inputs and settings>
+source_bundle: null     # a model to fine-tune, with its own network and grid; default: fresh weights
+max_epochs: 620         # passes over the cases
+batch_size: 3           # cases in a step
+learning_rate: 0.003    # at its peak
+warm_up: 0.007          # the share of the run over which it rises
+val_interval: 10        # epochs between validations
+sequence_dropout: 0.13  # how often a case loses a sequence; above 0 the model declares that it copes
+spacing: [1, 1, 1]      # the network's grid, in mm
+size: [144, 176, 144]   # its least size; with spacing null, the size that scans are resized to
+amp: true               # mixed precision, on a GPU or a CPU that has bfloat16
+cache_gb: 4             # memory for preprocessed cases; the rest are read each time
+num_workers: 0          # processes that read those
+label_scheme: null      # what label values mean; default: from dataset.json, or names and values
+sequence_order: null    # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
+allow_missing: false    # also train on cases that lack one sequence
+overwrite: false        # replace the results in output_dir
+device: auto            # auto, cpu, cuda or cuda:N
+seed: 0                 # decides every random draw
 
 bundle_root:
   _target_: custom_components.bundling.bundle_root
 network_def:
-  _target_: monai.networks.nets.UNet
+  _target_: monai.networks.nets.DynUNet
   spatial_dims: 3
   in_channels: 4
   out_channels: 3
-  channels: [24, 48, 64, 88, 112]
-  strides: [2, 2, 2, 2]
-  num_res_units: 2
-  norm: batch
-  act: relu
+  kernel_size: [3, 3, 3, 3, 3]
+  strides: [1, 2, 2, 2, 2]
+  upsample_kernel_size: [2, 2, 2, 2]
+  filters: [16, 32, 64, 128, 192]
+  norm_name: batch
+  act_name: [relu, {inplace: true}]
+  res_block: true
 torch_device:
   _target_: custom_components.bundling.pick_device
   device: "@device"
@@ -43,6 +46,7 @@ model:
   source_bundle: "@source_bundle"
   size: "@size"
   spacing: "@spacing"
+  extra_heads: 2  # deep supervision, for a fresh DynUNet
   device: "@torch_device"
 network: $@model.network
 cohort:
@@ -64,94 +68,51 @@ optimizer:
   params: $@network.parameters()
   lr: "@learning_rate"
   weight_decay: 0.05
-curves: "@train#handlers#0"  # MONAI's check_properties admits no reference among the handlers
-
-validate:
-  preprocessing: "@train#preprocessing"
-  dataset:
-    _target_: custom_components.training.Examples
-    data: $@cohort.validation
-    transform: "@validate#preprocessing"
-    cache_gb: "@cache_gb"
-  dataloader:
-    _target_: custom_components.training.example_loader
-    dataset: "@validate#dataset"
-    num_workers: "@num_workers"
-  inferer:
-    _target_: monai.inferers.SimpleInferer
-  evaluator:
-    _target_: custom_components.training.Validator
-    device: "@torch_device"
-    val_data_loader: "@validate#dataloader"
-    network: "@network"
-    inferer: "@validate#inferer"
 
 train:
   preprocessing:
     _target_: monai.transforms.Compose
     transforms:
-      - _target_: custom_components.transforms.LoadCased
-        allow_missing: "@allow_missing"
-      - _target_: custom_components.transforms.ToNetworkGridd
-        grid: $@model.grid
-      - _target_: custom_components.transforms.ToExampled
+      - {_target_: custom_components.transforms.LoadCased, allow_missing: "@allow_missing"}
+      - {_target_: custom_components.transforms.ToNetworkGridd, grid: $@model.grid}
+      - {_target_: custom_components.transforms.ToExampled}
   dataset:
     _target_: custom_components.training.Examples
     data: $@cohort.training
     transform: "@train#preprocessing"
     cache_gb: "@cache_gb"
-  dataloader:
-    _target_: custom_components.training.example_loader
-    dataset: "@train#dataset"
-    batch_size: "@batch_size"
-    seed: "@seed"
-    num_workers: "@num_workers"
   augmentation:
     _target_: custom_components.training.AugmentedBatch
     grid: $@model.grid
     sequence_dropout: "@sequence_dropout"
-  inferer:
-    _target_: monai.inferers.SimpleInferer
-  loss:
-    _target_: custom_components.training.RegionLoss
-  handlers:
-    - _target_: custom_components.handlers.Curves
-      output: "@output"
-      validator: "@validate#evaluator"
-      val_interval: "@val_interval"
-    - _target_: custom_components.handlers.Reseed
-      seed: "@seed"
-    - _target_: custom_components.handlers.PolynomialDecay
-      optimizer: "@optimizer"
-      warm_up: "@warm_up"
-    - _target_: custom_components.handlers.Resume
-      output: "@output"
-      parts: {network: "@network", optimizer: "@optimizer", curves: "@curves"}
-    - _target_: custom_components.handlers.Progress
-      label: training
-      unit: step
-    - _target_: custom_components.handlers.TrainingResults
-      output: "@output"
-      bundle_root: "@bundle_root"
-      model: "@model"
-      cohort: "@cohort"
-      curves: "@curves"
-      training: "@train#dataset"
-      validation: "@validate#dataset"
-      sequence_dropout: "@sequence_dropout"
+    second_dropout: 0.23
+    transplant: 0.35
+    displace: 0.6
+    artefacts: true
+  loss: {_target_: custom_components.training.RegionLoss, smooth: 20}
+  inferer: {_target_: monai.inferers.SimpleInferer}
+  handlers: []  # your own, such as MONAI's
   trainer:
-    _target_: custom_components.training.SourceTrainer
-    device: "@torch_device"
-    max_epochs: "@max_epochs"
-    train_data_loader: "@train#dataloader"
-    network: "@network"
+    _target_: custom_components.workflows.train.source_trainer
+    bundle_root: "@bundle_root"
+    model: "@model"
+    cohort: "@cohort"
+    output: "@output"
+    dataset: "@train#dataset"
+    augmentation: "@train#augmentation"
     optimizer: "@optimizer"
-    loss_function: "@train#loss"
-    prepare_batch: "@train#augmentation"
+    loss: "@train#loss"
     inferer: "@train#inferer"
     train_handlers: "@train#handlers"
+    max_epochs: "@max_epochs"
+    batch_size: "@batch_size"
+    warm_up: "@warm_up"
+    val_interval: "@val_interval"
     amp: "@amp"
-    amp_on_cpu: true
+    num_workers: "@num_workers"
+    seed: "@seed"
+    max_gradient_norm: 2
+    averaged_batches: 60
 
 run:
   - _target_: custom_components.bundling.launch

@@ -9,7 +9,6 @@ from monai.engines import SupervisedEvaluator
 from custom_components import distributed
 from custom_components.arguments import Count, checked
 from custom_components.errors import InputError
-from custom_components.sites import RunFolder
 
 
 class Curves:
@@ -22,9 +21,7 @@ class Curves:
     """
 
     @checked
-    def __init__(
-        self, output: RunFolder, validator: SupervisedEvaluator | None = None, val_interval: Count = 1
-    ) -> None:
+    def __init__(self, output: Any, validator: SupervisedEvaluator | None = None, val_interval: Count = 1) -> None:
         self.folder, self.validator, self.val_interval = output.path / "tensorboard", validator, val_interval
         self.rows: list[dict[str, float]] = []
         self.best: dict[str, Any] = {}
@@ -44,6 +41,12 @@ class Curves:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rows, self.best = state["rows"], state["best"]
 
+    def validate(self) -> float:
+        """The network's mean Dice on the validation cases, as it is now."""
+        assert self.validator is not None
+        self.validator.run()
+        return float(self.validator.state.metrics["dice"])
+
     def _note_loss(self, engine: Any) -> None:
         self._total += engine.state.output["loss"].detach()
 
@@ -54,8 +57,7 @@ class Curves:
             raise InputError(f"the loss became {loss} in epoch {epoch}; lower learning_rate")
         row = {"loss": loss, "learning_rate": engine.optimizer.param_groups[0]["lr"]}
         if self.validator and (epoch % self.val_interval == 0 or epoch == engine.state.max_epochs):
-            self.validator.run()
-            row["val_dice"] = float(self.validator.state.metrics["dice"])
+            row["val_dice"] = self.validate()
             if row["val_dice"] >= self.best.get("val_dice", 0):
                 state = distributed.replica(engine.network).state_dict()
                 weights = {name: value.to("cpu", copy=True) for name, value in state.items()}
