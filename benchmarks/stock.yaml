@@ -1,4 +1,4 @@
-# The shipped U-Net in a stock MONAI pipeline, on the same grid: what `source_unet` is timed against.
+# The shipped network in a stock MONAI pipeline, on the whole brain at 1 mm: what `source_unet` is timed against.
 
 dataset_dir: null
 output_dir: null
@@ -7,23 +7,25 @@ num_workers: 1
 imports:
   - $import pathlib
 network:
-  _target_: UNet
+  _target_: DynUNet
   spatial_dims: 3
   in_channels: 4
   out_channels: 3
-  channels: [24, 48, 64, 88, 112]
-  strides: [2, 2, 2, 2]
-  num_res_units: 2
-  norm: batch
-  act: relu
+  kernel_size: [3, 3, 3, 3, 3]
+  strides: [1, 2, 2, 2, 2]
+  upsample_kernel_size: [2, 2, 2, 2]
+  filters: [16, 32, 64, 128, 192]
+  norm_name: batch
+  act_name: [relu, {inplace: true}]
+  res_block: true
 spatial:
   _target_: Compose
   transforms:
     - {_target_: LoadImaged, keys: image, ensure_channel_first: true}
     - {_target_: Orientationd, keys: image, axcodes: RAS, labels: null}
     - {_target_: CropForegroundd, keys: image, source_key: image}
-    - {_target_: Spacingd, keys: image, pixdim: [2, 2, 2], dtype: $torch.float32}
-    - {_target_: SpatialPadd, keys: image, spatial_size: [80, 96, 80]}
+    - {_target_: Spacingd, keys: image, pixdim: [1, 1, 1], dtype: $torch.float32}
+    - {_target_: SpatialPadd, keys: image, spatial_size: [144, 176, 144]}
     - {_target_: DivisiblePadd, keys: image, k: 16}
 normalise:
   _target_: NormalizeIntensity

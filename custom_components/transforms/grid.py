@@ -12,6 +12,9 @@ from custom_components.errors import InputError
 from custom_components.imaging.resampling import axis_weights, resample, within_brain, z_score
 from custom_components.regions import to_levels, to_regions
 
+#: Voxels that lie within this fraction of a voxel are the same. Headers round their spacings.
+_SAME_VOXELS = 1e-3
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -22,12 +25,25 @@ class Placement:
     starts: tuple[float, ...]
     steps: tuple[float, ...]
 
+    @property
+    def box(self) -> tuple[slice, ...] | None:
+        """Where the scan's box lies on this grid, if the grid has the scan's own voxels and only pads them."""
+        box = []
+        for voxels, size, start, step in zip(self.scan_shape, self.shape, self.starts, self.steps, strict=True):
+            first = round(-start)
+            if abs(start + first) + abs(step - 1) * size > _SAME_VOXELS or not 0 <= first <= size - voxels:
+                return None
+            box.append(slice(first, first + voxels))
+        return tuple(box)
+
     def levels(self, levels: torch.Tensor) -> torch.Tensor:
         """Levels (X, Y, Z) of the scan's box to (1, ...) on this grid, by majority for each region."""
         return to_levels(self.forward(to_regions(levels[None, None]).float()) + 1e-3)[0]
 
     def back(self, maps: torch.Tensor) -> torch.Tensor:
         """Maps (..., X, Y, Z) on this grid, interpolated onto the scan's box."""
+        if box := self.box:
+            return maps[..., *box]
         weights = [
             axis_weights(size, scan_size, 1 / step, -start / step)
             for scan_size, size, start, step in zip(self.scan_shape, self.shape, self.starts, self.steps, strict=True)
@@ -40,6 +56,10 @@ class Placement:
 
     def forward(self, volumes: torch.Tensor) -> torch.Tensor:
         """Volumes (..., X, Y, Z) of the scan's box, resampled onto this grid."""
+        if box := self.box:
+            padded = volumes.new_zeros(*volumes.shape[:-3], *self.shape)
+            padded[..., *box] = volumes
+            return padded
         return resample(volumes, list(map(axis_weights, self.scan_shape, self.shape, self.steps, self.starts)))
 
 
@@ -75,6 +95,8 @@ class Grid:
     def __call__(self, scan: Scan) -> tuple[torch.Tensor, Placement]:
         """The scan's image on this grid, z-scored over each sequence's brain, and where the grid lies."""
         placement = self.place(scan)
+        if placement.box:
+            return placement.forward(z_score(scan.image)), placement
         return z_score(within_brain(scan.image, placement.forward)), placement
 
     def place(self, scan: Scan) -> Placement:

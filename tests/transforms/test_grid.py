@@ -11,7 +11,7 @@ from custom_components.errors import InputError
 from custom_components.imaging.boxes import bounding_box
 from custom_components.imaging.resampling import axis_weights, resample, within_brain, z_score
 from custom_components.regions import to_levels, to_regions
-from custom_components.transforms import Grid, ToMaskd
+from custom_components.transforms import Grid, Placement, ToMaskd
 from tests.support import phantom
 
 
@@ -78,3 +78,13 @@ def test_a_voxel_takes_the_innermost_region_that_claims_it(probabilities):
 def test_a_bad_grid_is_an_error(size, spacing):
     with pytest.raises(InputError, match="size"):
         Grid(size, spacing)
+
+
+@pytest.mark.parametrize("step", [1.0, 1 + 1e-7])
+def test_a_scan_on_the_grid_is_only_padded(step):
+    placement, volumes = Placement((5, 6, 7), (8, 8, 8), (-1.0, -1.0, 0.0), (step,) * 3), torch.rand(2, 5, 6, 7)
+    weights = list(map(axis_weights, placement.scan_shape, placement.shape, placement.steps, placement.starts))
+    assert placement.box == (slice(1, 6), slice(1, 7), slice(0, 7))
+    torch.testing.assert_close(placement.forward(volumes), resample(volumes, weights))
+    assert torch.equal(placement.back(placement.forward(volumes)), volumes)
+    assert Placement((5, 6, 7), (8, 8, 8), (-1.5, -1.0, 0.0), (step,) * 3).box is None
