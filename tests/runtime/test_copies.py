@@ -90,7 +90,7 @@ def test_screening_is_exact_near_tumour_and_skips_most_of_the_rest(shipped):
 @torch.no_grad()
 def test_an_estimate_that_misses_tumour_is_not_trusted(shipped, monkeypatch):
     network, image, expected = shipped
-    monkeypatch.setattr(screening, "THRESHOLD", 6)
+    monkeypatch.setattr(screening, "THRESHOLD", 1000)
     torch.testing.assert_close(runtime.for_inference(network)(image), expected, atol=1e-3, rtol=0)
 
 

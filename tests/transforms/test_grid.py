@@ -53,7 +53,7 @@ def test_a_perfect_network_gives_the_label_back(grid, spacing):
     on_grid = placement.levels(torch.from_numpy(levels[scan.box]))
     assert image.shape == (4, *on_grid.shape[1:])
     logits = to_regions(on_grid[None])[0] * 20.0 - 10
-    mask = ToMaskd("decathlon")({"pred": logits, "scan": scan, "placement": placement})["pred"]
+    mask = ToMaskd("decathlon")({"pred": logits, "scan": scan, "placement": placement})["pred"][0].numpy()
     assert set(np.unique(mask)) == {0, 1, 2, 3}
     assert (mask != levels).sum() <= (0 if placement.steps == (1, 1, 1) else 0.2 * (levels > 0).sum())
     assert np.abs(np.argwhere(mask).mean(0) - np.argwhere(levels).mean(0)).max() < 0.15
