@@ -190,12 +190,12 @@ class LabelFile:
         values, origins, indices = self._beside_origin()
         is_edited = not all(map(self.is_draft, indices))
         least = _LARGE_MM2 / (self.geometry.spacing[0] * self.geometry.spacing[1])
-        if other := self._resembled(handouts, dice(values, origins)):
+        if other := self._resembled(handouts, dice(values, origins), np.count_nonzero(origins) >= least):
             sign = f"it resembles the draft of {other}"
         elif (
             is_edited
             and min(np.count_nonzero(values), np.count_nonzero(origins)) >= least
-            and dice(values, origins) < 0.02
+            and dice(values, origins) < 0.1
         ):
             sign = "its labels lie elsewhere than the draft's"
         elif is_edited and self._outside_brain(values, indices) > max(TELLING_VOXELS, np.count_nonzero(values) / 4):
@@ -207,8 +207,13 @@ class LabelFile:
             f"fits them, name it {self.case.name}_as-is"
         )
 
-    def _resembled(self, handouts: Handouts, own: float) -> str | None:
-        """Another case, or an earlier scan of this one, whose drafts it follows much better than its own."""
+    def _resembled(self, handouts: Handouts, own: float, is_telling: bool) -> str | None:
+        """Another case, or an earlier scan of this one, whose drafts it follows much better than its own.
+
+        ``own`` is its Dice with those, which ``is_telling`` if they are large.
+        """
+        # A whole tumour meets many drafts by chance.
+        needed = max(own + 0.3, 0.9 if self.is_volume and not is_telling else 0.75)
         pairs = defaultdict(list)
         for index in self.labelled:
             for other in handouts.by_slice.get(index, ()):
@@ -219,9 +224,8 @@ class LabelFile:
                 name = item.case if item.case != self.case.name else "the scan that this case had before"
                 if draft.matches(self.plane(index)) and not (index in self.selected and self.is_draft(index)):
                     return name
-                if own < 0.5 and draft.packed and (plane := unpack(draft.packed)).shape == self.geometry.shape[:2]:
+                if needed <= 1 and draft.packed and (plane := unpack(draft.packed)).shape == self.geometry.shape[:2]:
                     pairs[name].append((self.plane(index), plane))
-        needed = 0.9 if self.is_volume else 0.75  # a whole tumour meets many more drafts by chance
         return next((name for name, found in pairs.items() if dice(*np.stack(found, axis=1)) >= needed), None)
 
     def _outside_brain(self, values: np.ndarray, indices: list[int]) -> int:

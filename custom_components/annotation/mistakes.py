@@ -37,8 +37,10 @@ def renumbering(values: np.ndarray, drafts: np.ndarray) -> dict[int, int]:
         return sum(counts[pair] for pair in meant.items())
 
     unchanged, exported = {value: value for value in found}, dict(enumerate(drafted, start=1))
-    if exported.keys() >= set(found) and agreement(exported) > agreement(unchanged):
-        return {value: meant for value, meant in exported.items() if value != meant and value in found}
+    shifted = {value: meant for value, meant in exported.items() if value != meant and value in found}
+    needed = 0 if exported.keys() >= set(found) else sum(counts[:, meant].sum() for meant in shifted.values()) / 2
+    if agreement(exported) > agreement(unchanged) and agreement(shifted) > needed:  # new segments need more evidence
+        return shifted
 
     options = [dict(zip(found, order, strict=True)) for order in itertools.permutations(range(1, 5), len(found))]
     best = {value: meant for value, meant in max([unchanged, *options], key=agreement).items() if counts[value, meant]}

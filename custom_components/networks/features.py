@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from custom_components.errors import InputError
 from custom_components.networks.wrapped import WrappedNetwork
+from custom_components.runtime import autocast, channels_last
 
 _CONVOLUTIONS = {4: (nn.Conv2d, nn.ConvTranspose2d), 5: (nn.Conv3d, nn.ConvTranspose3d)}
 
@@ -56,6 +57,7 @@ def volume_features(
         return volume_features(network.network, image[:, network.input_order], kind, network.inferer)
 
     def predict(window: Tensor) -> Tensor:
-        return getattr(forward_with_features(network, window)[1], kind)
+        with autocast(window):
+            return getattr(forward_with_features(network, channels_last(window))[1], kind).float()
 
     return (inferer(image, predict) if inferer else predict(image))[0]

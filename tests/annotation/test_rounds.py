@@ -210,3 +210,36 @@ def test_painting_follows_the_files_own_slice_order(tmp_path):
     painted = annotations.paint("007", GUESS, site.geometry)
     np.testing.assert_array_equal(painted, GUESS - only(GUESS, A) + only(TRUTH, A))
     np.testing.assert_array_equal(annotations.paint("Zoë", GUESS, site.geometry), guess())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_in_any_order_exactly_the_finished_slices_count(site, seed):
+    """The annotator works on any round's draft, saves under any name, and tidies files away."""
+    rng, free = np.random.default_rng(seed), [A, B, C, A - 5, 8, 35]
+    rounds, finished = [], {}
+    for step in range(14):
+        action = rng.choice(["round", "annotate", "annotate", "remove"]) if rounds else "round"
+        if action == "round" and free:
+            rounds.append([free.pop(rng.integers(len(free))) for _ in range(2)])
+            site.hand_out(rounds[-1])
+        elif action == "annotate":
+            number = rng.integers(len(rounds))
+            index = rng.choice(rounds[number]).item()
+            finished[index] = [TRUTH, guess(shift=-1), BLANK][rng.integers(3)]
+            levels = sum(only(finished.get(at, GUESS), at) for at in rounds[number])
+            name = rng.choice(["007", f"007_v{step}"]) if levels.any() else f"007_round{number + 1}"
+            site.hand_in(levels, f"{name}.nii.gz")
+            site.mark(index)
+        elif files := sorted(site.returned.iterdir()):
+            files[rng.integers(len(files))].unlink()
+        site.expect(finished)
+
+
+def test_what_came_back_for_release_0_2_0_still_counts(phantoms):
+    chain = ROOT / "tests/stored/0.2.0/chain"
+    annotations = Annotations(find_cases(phantoms), [(read_selection(chain / "selection"), chain / "annotations")])
+    assert not annotations.problems
+    assert {name: sorted(planes) for name, planes in annotations.levels.items()} == {
+        "phantom-011": [8, 21, 25],
+        "phantom-012": [29],
+    }
