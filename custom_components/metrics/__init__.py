@@ -1,6 +1,20 @@
 """Scores against labels, and an estimate without them."""
 
+from custom_components.metrics.collapse import find_collapse
+from custom_components.metrics.confidence import Reliability, estimate_reliability, uncertainty_map
 from custom_components.metrics.overlap import dice, reliability
 from custom_components.metrics.scores import Scores, score_regions
+from custom_components.metrics.verdict import Verdict, judge
 
-__all__ = ["Scores", "dice", "reliability", "score_regions"]
+__all__ = [
+    "Reliability",
+    "Scores",
+    "Verdict",
+    "dice",
+    "estimate_reliability",
+    "find_collapse",
+    "judge",
+    "reliability",
+    "score_regions",
+    "uncertainty_map",
+]

@@ -1,19 +1,19 @@
 """Semi-supervised adaptation by Mean Teacher."""
 
 import copy
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from monai.engines import Trainer
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from custom_components import distributed
+from custom_components import distributed, runtime
 from custom_components.arguments import Count, Fraction, Natural, Weight, checked
-from custom_components.runtime import channels_last, has_bfloat16
+from custom_components.metrics import Verdict
+from custom_components.training.fine_tuning import FineTuner
+from custom_components.training.hold_out import HoldOut, annotated_dice, choose_held_out
 from custom_components.training.losses import ClassLoss
 from custom_components.training.slice_views import cutmix, cutmix_boxes, moved, strong_view, weak_view
 from custom_components.training.slices import SiteSlices
@@ -31,12 +31,12 @@ def confident_cross_entropy(logits: torch.Tensor, teacher: torch.Tensor, thresho
     return (cross_entropy(logits, classes, reduction="none") * kept).sum() / kept.sum().clamp(min=1)
 
 
-class MeanTeacher(Trainer):
+class MeanTeacher(FineTuner):
     """Trains ``network``, the student, with loss = 2·(cross-entropy + Dice) + λ·L_u.
 
     L_u has the student, on strong views of unlabelled slices under CutMix, predict what a teacher is sure of on weak
-    views. The teacher starts as the student when λ leaves zero, and then is its moving average. An epoch is just the
-    few iterations between checkpoints. Random draws follow torch's global seed.
+    views. The teacher starts as the student when λ leaves zero, and then is its moving average. Random draws follow
+    torch's global seed.
 
     Args:
         max_iterations: the schedule is fixed; there is no label to stop early on.
@@ -47,7 +47,8 @@ class MeanTeacher(Trainer):
         unlabelled_batch: other slices in a step.
         confidence: the least teacher probability that counts.
         ema_decay: the share of itself that the teacher keeps in a step.
-        amp: compute in bfloat16 on a GPU that has it.
+        amp: compute in bfloat16 where that is faster.
+        hold_out: keep some annotated cases out of the first part of the run, for ``result`` to judge by.
     """
 
     @checked
@@ -67,18 +68,34 @@ class MeanTeacher(Trainer):
         ema_decay: Fraction = 0.996,
         amp: bool = True,
         handlers: Sequence[Any] = (),
+        hold_out: bool = False,
     ) -> None:
-        self.network, self.optimizer, self.slices = channels_last(network), optimizer, slices
-        self.student = distributed.replica(network)
+        self.slices, self.student = slices, distributed.replica(runtime.channels_last(network))
         self.teacher = copy.deepcopy(self.student).eval().requires_grad_(False)
         self.unsupervised_weight = unsupervised_weight if slices.unlabelled else 0.0
         self.ramp_start, self.confidence, self.ema_decay = min(ramp_start, max_iterations // 3), confidence, ema_decay
         self.labelled_batch, self.unlabelled_batch, self.pixel_mm = labelled_batch, unlabelled_batch, pixel_mm
-        self.bfloat16, self.supervised_loss = amp and device.type == "cuda" and has_bfloat16(device), ClassLoss()
-        length = max(length for length in range(1, 26) if max_iterations % length == 0)
-        super().__init__(
-            device, max_iterations // length, itertools.repeat({}), length, handlers=handlers, decollate=False
-        )
+        self.dtype, self.supervised_loss = None if amp else torch.float32, ClassLoss()
+        self.held_out, judging = list[str](), None
+        if hold_out:
+            cases = list(dict.fromkeys(slices.cases))
+            self.held_out, self.start = choose_held_out(cases, slices.seed), copy.deepcopy(self.student.state_dict())
+            judging = HoldOut(self.student, self._score, len(cases), max_iterations)
+        super().__init__(device, network, optimizer, max_iterations, handlers=handlers, hold_out=judging)
+
+    def result(self) -> tuple[dict[str, torch.Tensor], Verdict | None]:
+        """The weights for the final masks: the student's, unless there is a verdict and it is for those before."""
+        verdict = self.hold_out.verdict(self.student) if self.hold_out else None
+        return self.start if verdict and not verdict.use_after else self.student.state_dict(), verdict
+
+    @torch.no_grad()
+    def _score(self, _: nn.Module) -> list[float]:
+        fast, device, scores = runtime.for_inference(self.student), next(self.student.parameters()).device, []
+        for case in self.held_out:
+            rows = np.flatnonzero(np.array(self.slices.cases) == case)
+            logits = torch.cat([runtime.forward(fast, part.to(device)) for part in self.slices.images[rows].split(8)])
+            scores.append(annotated_dice(logits.movedim(1, 0).flatten(1), self.slices.levels[rows].flatten()))
+        return scores
 
     def state_dict(self) -> Any:
         return super().state_dict() | {"teacher": self.teacher.state_dict()}
@@ -87,9 +104,11 @@ class MeanTeacher(Trainer):
         super().load_state_dict(state_dict)
         self.teacher.load_state_dict(state_dict["teacher"])
 
-    def _iteration(self, engine: Any, batchdata: Any) -> dict[str, torch.Tensor]:
-        rng = np.random.default_rng(int(torch.randint(2**62, ())))
-        weight = self.unsupervised_weight * ramp(self.state.iteration, self.ramp_start)
+    def _weight(self) -> float:
+        return self.unsupervised_weight * ramp(self.state.iteration, self.ramp_start)
+
+    def _loss(self, rng: np.random.Generator) -> torch.Tensor:
+        weight = self._weight()
         if self.state.iteration == self.ramp_start + 1:
             self.teacher.load_state_dict(self.student.state_dict())
         images, levels = self._labelled(rng)
@@ -97,19 +116,17 @@ class MeanTeacher(Trainer):
             mixed, targets = self._unlabelled(rng)
             images = torch.cat([images, mixed])
 
-        logits = self._forward(self.network.train(), images)
+        logits = runtime.forward(self.network.train(), images, self.dtype)
         loss = 2 * self.supervised_loss(logits[: len(levels)], levels)
         if weight:
             loss = loss + weight * confident_cross_entropy(logits[len(levels) :], targets, self.confidence)
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.optimizer.step()
-        if weight:
-            self._update_teacher()
-        return {"loss": loss.detach()}
+        return loss
 
     def _labelled(self, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
-        rows = np.resize(rng.permutation(len(self.slices.images)), self.labelled_batch)
+        rows = rng.permutation(len(self.slices.images))
+        if self.hold_out and self.state.iteration <= self.hold_out.until:
+            rows = rows[[self.slices.cases[row] not in self.held_out for row in rows]]
+        rows = np.resize(rows, self.labelled_batch)
         images, levels = (part[rows].to(self.state.device) for part in (self.slices.images, self.slices.levels))
         images, levels = moved(images, levels, rng)
         return weak_view(images, rng), levels
@@ -119,16 +136,14 @@ class MeanTeacher(Trainer):
         rows = rng.integers(len(self.slices.unlabelled), size=self.unlabelled_batch)
         images = torch.stack([self.slices.unlabelled[row] for row in rows]).to(self.state.device, torch.float32)
         with torch.no_grad():
-            targets = self._forward(self.teacher, weak_view(images, rng)).softmax(dim=1)
+            targets = runtime.forward(self.teacher, weak_view(images, rng), self.dtype).softmax(dim=1)
         boxes = cutmix_boxes(len(images), images.shape[2:], rng).to(images.device)
         return cutmix(strong_view(images, self.pixel_mm, rng), boxes), cutmix(targets, boxes)
 
-    def _forward(self, network: nn.Module, images: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bfloat16):
-            return network(channels_last(images)).float()
-
     @torch.no_grad()
-    def _update_teacher(self) -> None:
+    def _after_step(self) -> None:
+        if not self._weight():
+            return
         torch._foreach_lerp_(list(self.teacher.parameters()), list(self.network.parameters()), 1 - self.ema_decay)
         for own, students in zip(self.teacher.buffers(), self.network.buffers(), strict=True):
             own.copy_(students)

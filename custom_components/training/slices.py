@@ -24,6 +24,7 @@ class SiteSlices:
 
     Attributes:
         images: the annotated slices (N, 4, X, Y), and ``levels`` (N, 1, X, Y) their labels.
+        cases: the name of each annotated slice's case.
         unlabelled: other slices that hold brain, as float16.
         refusals: the cases left out, with the reasons.
     """
@@ -43,6 +44,7 @@ class SiteSlices:
         share = max(1, int(cache_gb * 1e9 / (8 * size[0] * size[1] * len(data))))
         images, levels, self.unlabelled = [], [], list[torch.Tensor]()
         self.refusals: dict[str, str] = {}
+        self.cases, self.seed = list[str](), seed
         for item in tqdm(load_cases(data, transform), "reading", len(data), unit="case", delay=2):
             if "refusal" in item:
                 self.refusals[item["case"].name] = item["refusal"]
@@ -57,6 +59,7 @@ class SiteSlices:
                     )
                     images.append(slices[row].clone())
                     levels.append(fit(on_grid[..., 0], size))
+                    self.cases.append(item["case"].name)
                     free[row] = False
             self.unlabelled += slices[rng.permutation(free.nonzero()[:, 0].numpy())[:share]].half().unbind()
         if not images:

@@ -14,6 +14,8 @@ from torch import nn
 
 from custom_components import runtime
 from custom_components.arguments import Natural, checked
+from custom_components.metrics import Reliability, estimate_reliability
+from custom_components.regions import activate
 
 #: What training records of the source's cases for the methods that need it, by name.
 Summaries = Mapping[str, torch.Tensor]
@@ -28,6 +30,7 @@ class Prediction(NamedTuple):
         disagreement: the variance of the probabilities across views.
         note: what the user should know about this case's adaptation.
         features: a 2-D network's inner maps (1, slices, ...) by name, for selection.
+        second_opinion: levels (1, 1, X, Y, Z) from another view of the case, which sharpen ``reliability``.
     """
 
     logits: torch.Tensor
@@ -35,6 +38,11 @@ class Prediction(NamedTuple):
     disagreement: torch.Tensor | None = None
     note: str = ""
     features: Mapping[str, torch.Tensor] | None = None
+    second_opinion: torch.Tensor | None = None
+
+    def reliability(self, voxel_ml: float) -> Reliability:
+        """The answer's estimated Dice, given the volume of a voxel of the network's grid."""
+        return estimate_reliability(activate(self.logits), voxel_ml, self.second_opinion)
 
 
 class Adapter(Inferer):

@@ -4,7 +4,6 @@ Most of 36 BraTS 2018 cases at 2 mm lie below the ``USUAL`` levels, where nothin
 """
 
 import math
-from typing import NamedTuple
 
 import torch
 
@@ -16,14 +15,7 @@ USUAL_BIAS = (0.55, 0.58, 0.38, 0.33)  # for each sequence, the strength that `l
 _COARSE_MM, _FIELD_MM, _TUMOUR_MARGIN_MM = 4, 18, 4
 
 
-class Correction(NamedTuple):
-    """The corrected image, and for each sequence a few numbers (4, 4) that tell one site's scans from another's."""
-
-    image: torch.Tensor
-    signature: torch.Tensor
-
-
-def correct(image: torch.Tensor, tumour: torch.Tensor, voxel_mm: float) -> Correction:
+def correct(image: torch.Tensor, tumour: torch.Tensor, voxel_mm: float) -> torch.Tensor:
     """Correct ``image`` (1, 4, X, Y, Z), given where it probably has ``tumour`` (X, Y, Z).
 
     The background, the value in the first corner, stays as it is, and so do the brain's mean and deviation.
@@ -31,7 +23,7 @@ def correct(image: torch.Tensor, tumour: torch.Tensor, voxel_mm: float) -> Corre
     stride = max(1, round(_COARSE_MM / voxel_mm))
     coarse = (slice(stride // 2, None, stride),) * 3
     near_tumour = dilate(tumour[coarse], 2 * round(_TUMOUR_MARGIN_MM / (stride * voxel_mm)) + 1)
-    corrected, signature = image, image.new_zeros(image.shape[1], 4)
+    corrected = image
     for index, original in enumerate(image[0]):
         background = original[0, 0, 0]
         brain = original[coarse] != background
@@ -39,7 +31,7 @@ def correct(image: torch.Tensor, tumour: torch.Tensor, voxel_mm: float) -> Corre
             continue
         deviation, volume = original[coarse][brain].std(), original
         noise = noise_level(volume, background, stride)
-        usual = USUAL_NOISE * deviation * max(1.0, 2 / voxel_mm) ** 1.5
+        usual = USUAL_NOISE * deviation
         if noise > usual:
             volume = denoise(volume, original != background, noise**2 - usual**2)
 
@@ -52,16 +44,10 @@ def correct(image: torch.Tensor, tumour: torch.Tensor, voxel_mm: float) -> Corre
             ]
             volume = (volume - floor) * resample(-weight * field, enlarge).exp_() + floor
 
-        low, median, high = original[coarse][healthy].quantile(image.new_tensor([0.05, 0.5, 0.95]))
-        sharpness = (original[coarse].diff(dim=2).abs()[healthy[..., 1:] & healthy[..., :-1]].mean() / deviation).log()
-        skew = 2 * (high + low - 2 * median) / (high - low)
-        signature[index] = torch.stack([(noise / deviation + 0.02).log(), 2 * bias, skew, 2 * sharpness]).nan_to_num(
-            0, 0, 0
-        )
         if volume is not original:
             corrected = image.clone() if corrected is image else corrected
             corrected[0, index] = _like(volume, original, original != background)
-    return Correction(corrected, signature)
+    return corrected
 
 
 def noise_level(volume: torch.Tensor, background: torch.Tensor, stride: int = 2) -> torch.Tensor:

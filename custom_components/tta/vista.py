@@ -1,142 +1,177 @@
-"""The default method: VISTA's structure, made safe and cheap."""
+"""The default method: a student learns a whole site from a teacher that VISTA's views keep in check."""
 
-import copy
-import math
+import hashlib
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
 import torch
+from torch import nn
 
-from custom_components.arguments import Count, Fraction, Range, Weight, checked
-from custom_components.metrics import reliability
-from custom_components.runtime import channels_last
-from custom_components.tta.adapter import Prediction
-from custom_components.tta.correction import correct
-from custom_components.tta.site import SiteMemory
+from custom_components import runtime
+from custom_components.arguments import Count, Fraction, Natural, Range, Weight, checked
+from custom_components.metrics import find_collapse
+from custom_components.regions import activate, to_levels
+from custom_components.tta.adapter import Adapter, Prediction
+from custom_components.tta.boxes import WHOLE, Box, tumour_box
+from custom_components.tta.norms import NormLayers
+from custom_components.tta.teacher import MIRRORS, PseudoLabels, Teacher
 from custom_components.tta.ugps import PAPER_VOXEL_MM
-from custom_components.tta.vista_paper import VistaPaper
 
-_BOX_MM = 96
-_DRIFT_CASES = 3
-_MIRRORS = ((2,), (3, 4), (2, 3, 4))
+_REMEMBERED_CASES = 32
+_BACKGROUND_LOGIT = -16.0
+#: The student's second opinion is of the image with this much contrast.
+_CONTRAST = 1.3
 
 
-class Vista(VistaPaper):
-    """For each case:
+class Vista(Adapter):
+    """Answers at once with what ``training.learn_site`` has taught it so far; before that, as the source model.
 
-    1. The source model predicts it. If that finds no tumour, it is the answer, and nothing is learnt.
-    2. Unusual noise and bias fields are corrected in each sequence.
-    3. If the case is unlike the ones before, the site has changed, and the stream starts afresh.
-    4. The teacher predicts it, with batch statistics between the source's and the site's.
-    5. One step of the published method runs on a box around the tumour, and the student is drawn back to the source.
-    6. The answer is the mean of that prediction and the teacher's on mirror images.
-
-    If the teacher is less sure than the source, or anything is not finite, the case keeps the source's prediction and
-    the stream is as it was. Several such cases in a row mean drift, and the stream starts afresh.
+    If a case's mask has collapsed against the source's, or is not finite, the case gets the source's.
 
     Args:
-        input_correction: do step 2.
-        self_training: do step 5.
-        statistics_weight: the most that the site's batch statistics count against the source's.
-        mirrors: how many mirror images join the answer, from 0 to 3.
-        guard_margin: by how much the teacher's reliability may fall short of the source's.
-        recall: the share of the way back to the source that the student goes after each case.
-        published: the other settings of ``VistaPaper``.
+        steps: the student's updates for each new case. Fewer than a dozen cases get fewer, at a lower rate.
+        learning_rate: Adam's.
+        lfccs: gate by the view with exchanged low-frequency amplitudes.
+        ugps: gate by the view with exchanged uncertain patches.
+        pseudo_label_loss: the student learns the teacher's masks. False has it learn the probabilities.
+        consistency_loss: the student learns from degraded images. False shows it the images as they are.
+        variance_gate: drop the voxels of which the teacher is unsure and on which those views disagree.
+        variance_threshold: the most disagreement that passes that gate.
+        input_correction: the teacher sees the case with unusual noise and bias removed, and the tumour brightened.
+        mirrors: how many mirror images the teacher averages, from 0 to 3. With 0 it sees the image unmirrored.
+        self_training: false trains no student, and the teacher answers each case.
+        guard_margin: by how much the student's Dice against the teacher may fall short of the source's.
+        statistics_weight: the site's share in the batch statistics, which stay the source's. Saved configs set it to 0.
+        whole_images: for a network that takes only one size, use no boxes or patches.
+        voxel_mm: the mean side of the network's voxels.
+        episodic: nothing carries over from case to case, so the teacher answers each.
+
+    Attributes:
+        student: the adapted network; None until a site has been learnt.
+        cases_learnt: how many cases it has learnt from.
+        setback: why the last attempt to learn was undone, if it was.
     """
 
     @checked
     def __init__(
         self,
-        steps: Count = 1,
-        learning_rate: Weight = 1e-3,
-        ema_decay: Fraction = 0.9,
+        steps: Count = 7,
+        learning_rate: Weight = 5e-4,
+        lfccs: bool = True,
+        ugps: bool = True,
+        pseudo_label_loss: bool = True,
+        consistency_loss: bool = True,
+        variance_gate: bool = True,
+        variance_threshold: Weight = 0.05,
         input_correction: bool = True,
+        mirrors: Annotated[int, Range(0, len(MIRRORS))] = 1,
         self_training: bool = True,
-        statistics_weight: Fraction = 0.3,
-        mirrors: Annotated[int, Range(0, len(_MIRRORS))] = 3,
-        guard_margin: Weight = 0.05,
-        recall: Fraction = 0.05,
+        guard_margin: Fraction = 0.1,
+        statistics_weight: Annotated[float, Range(0, 0)] = 0,
+        whole_images: bool = False,
         voxel_mm: Weight = PAPER_VOXEL_MM,
-        **published: Any,
+        episodic: bool = False,
+        seed: Natural = 0,
     ) -> None:
-        published = {"momentum": None, **published}
-        super().__init__(steps, learning_rate, ema_decay=ema_decay, voxel_mm=voxel_mm, **published)
-        self.input_correction, self.statistics_weight, self.voxel_mm = input_correction, statistics_weight, voxel_mm
-        self.mirrors, self.guard_margin, self.recall = _MIRRORS[:mirrors], guard_margin, recall
-        self.self_training = self_training
+        super().__init__(episodic, seed)
+        self.steps, self.learning_rate, self.guard_margin = steps, learning_rate, guard_margin
+        self.pseudo_label_loss, self.consistency_loss = pseudo_label_loss, consistency_loss
+        self.learns, self.whole_images, self.voxel_mm = self_training and not episodic, whole_images, voxel_mm
+        self.teacher = Teacher(voxel_mm, input_correction, mirrors, lfccs, ugps, variance_gate, variance_threshold)
 
     def reset(self) -> None:
         super().reset()
-        self.site, self.setbacks = SiteMemory(), 0
+        self.student: nn.Module | None = None
+        self.cases_learnt, self.setback = 0, ""
+        self._source_answers: dict[bytes, tuple[Box, torch.Tensor]] = {}
+
+    def pseudo_labels(self, image: torch.Tensor, rng: np.random.Generator) -> tuple[PseudoLabels, torch.Tensor] | None:
+        """The teacher's labels for a case (1, 4, X, Y, Z), and the source's logits. Call ``bind`` first.
+
+        A case in which the source finds no tumour has none: it is more likely a miss than something to learn.
+        """
+        logits = self.unadapted(image)
+        if not (logits > 0).any() or not logits.isfinite().all():
+            return None
+        self._source_answers[_digest(image)] = self._boxed(logits)
+        if len(self._source_answers) > _REMEMBERED_CASES:
+            del self._source_answers[next(iter(self._source_answers))]
+        return self.teacher(self.unadapted, image, logits, self.box(logits), rng), logits
+
+    def box(self, logits: torch.Tensor) -> Box:
+        """The part of a case that further passes need to see, given its ``logits``."""
+        return WHOLE if self.whole_images else tumour_box((logits[0] > 0).any(dim=0), self.voxel_mm)
+
+    def adopt(self, weights: Mapping[str, torch.Tensor]) -> None:
+        """Answer with these weights from now on."""
+        self.student = runtime.frozen(self.source)
+        self.student.load_state_dict(weights)
+        self._fast_student = runtime.for_inference(self.student)
+
+    def adapted_weights(self) -> dict[str, torch.Tensor]:
+        return (self.source if self.student is None else self.student).state_dict()
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"setbacks": self.setbacks}
+        """It holds the source's weights too, since they stay the teacher's however often the site grows."""
+        state = super().state_dict() | {"cases_learnt": self.cases_learnt, "setback": self.setback}
+        if self.student is not None:
+            state |= {"source_weights": self.source.state_dict(), "student_weights": self.student.state_dict()}
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.reset()
         super().load_state_dict(state)
-        self.setbacks = state["setbacks"]
-
-    def _parts(self) -> dict[str, Any]:
-        return super()._parts() | {"site": self.site}
+        self.cases_learnt, self.setback = state.get("cases_learnt", 0), state.get("setback", "")
+        if "teacher" in state:  # Releases 0.1.0 and 0.2.0 changed only the norm layers, and their teacher answered.
+            norms = NormLayers(self.source).norms
+            norms.load_state_dict(state["teacher"])
+            self.adopt(self.source.state_dict())
+            norms.load_state_dict(state["source"])
+        elif "student_weights" in state:
+            self.adopt(state["student_weights"])
+            self.source.load_state_dict(state["source_weights"])
 
     def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
-        source_logits = self.source(image)
-        tumour = (source_logits[0] > 0).any(dim=0)
-        if not tumour.any():
-            return Prediction(source_logits, source_logits, note="no tumour was found, so nothing was adapted")
-        corrected, signature = correct(image, tumour, self.voxel_mm)
-        image, note = corrected if self.input_correction else image, ""
-        before = copy.deepcopy(self.state_dict())
-        if self.site.is_foreign(signature):
-            note = "unlike the cases before it, so adaptation started afresh"
-            self._restart()
+        if not self.learns:
+            source_logits = self.unadapted(image)
+            if not (source_logits > 0).any():
+                return Prediction(source_logits, source_logits, note="no tumour was found, so nothing was adapted")
+            labels = self.teacher(self.unadapted, image, source_logits, self.box(source_logits), rng)
+            answer = Prediction(labels.probabilities.logit(1e-6), source_logits, labels.disagreement)
+        elif self.student is None:
+            logits = self.unadapted(image)
+            return Prediction(logits, logits, note=self.setback)
+        else:
+            source_logits = self._source_logits(image)
+            answer = self._students_answer(image)._replace(source_logits=source_logits)
 
-        self.site.add(signature)
-        with self.site.anchoring(self.teacher.batch_norms, self.origin.batch_norms, self.statistics_weight):
-            probabilities = self.teacher(image).sigmoid_()
-        if not reliability(probabilities) >= reliability(source_logits.sigmoid()) - self.guard_margin:
-            return self._keep_source(source_logits, before, "adaptation made it less reliable")
+        masks = [to_levels(activate(logits)) for logits in (answer.logits, source_logits)]
+        fault = find_collapse(masks[0], masks[1], self.voxel_mm**3 / 1000)
+        if fault := fault if answer.logits.isfinite().all() else "adaptation was not finite":
+            logits = self.unadapted(image)
+            return Prediction(logits, logits, note=f"{fault}, so this is the source model's mask")
+        return answer
 
-        disagreement = self._self_train(image, tumour, rng) if self.self_training else None
-        for axes in self.mirrors:
-            probabilities += self.teacher(image.flip(axes)).sigmoid_().flip(axes)
-        if not math.isfinite(sum(sum(step.values()) for step in self.losses) + probabilities.sum().item()):
-            return self._keep_source(source_logits, before, "adaptation was not finite")
-        self.setbacks = 0
-        return Prediction(probabilities.div_(1 + len(self.mirrors)).logit_(1e-6), source_logits, disagreement, note)
+    def _students_answer(self, image: torch.Tensor) -> Prediction:
+        logits = runtime.forward(self._fast_student, image)
+        box, second_opinion = self.box(logits), torch.zeros_like(logits[:, :1], dtype=torch.uint8)
+        second_opinion[box] = to_levels(activate(runtime.forward(self._fast_student, _CONTRAST * image[box])))
+        return Prediction(logits, note=self.setback, second_opinion=second_opinion)
 
-    def _self_train(self, image: torch.Tensor, tumour: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
-        box = tumour_box(tumour, _BOX_MM / self.voxel_mm)
-        self.student.follow(self.teacher, decay=1)
-        variance = self._train(channels_last(image[box]), rng)
-        self.student.follow(self.origin, decay=1 - self.recall, statistics=False)
-        disagreement = variance.new_zeros(*variance.shape[:2], *tumour.shape)
-        disagreement[box] = variance
-        return disagreement
+    def _source_logits(self, image: torch.Tensor) -> torch.Tensor:
+        """Alike whether the teacher has just seen the case or not: exact to float16 at the tumour, blank elsewhere."""
+        remembered = self._source_answers.pop(_digest(image), None)
+        box, part = remembered or self._boxed(self.unadapted(image))
+        logits = image.new_full((*part.shape[:2], *image.shape[2:]), _BACKGROUND_LOGIT)
+        logits[box] = part.to(logits)
+        return logits
 
-    def _keep_source(self, logits: torch.Tensor, before: dict[str, Any], reason: str) -> Prediction:
-        self.load_state_dict(before)
-        self.setbacks += 1
-        if self.setbacks == _DRIFT_CASES:
-            self._restart()
-        return Prediction(logits, logits, note=f"{reason}, so this is the source model's mask")
-
-    def _restart(self) -> None:
-        place = self.cases_seen
-        self.reset()
-        self.cases_seen = place
+    def _boxed(self, logits: torch.Tensor) -> tuple[Box, torch.Tensor]:
+        box = self.box(logits)
+        return box, logits[box].to("cpu", torch.float16, copy=True)
 
 
-def tumour_box(tumour: torch.Tensor, side: float) -> tuple[Any, ...]:
-    """The index of a box, at least ``side`` voxels wide, about the centre of ``tumour`` (X, Y, Z).
-
-    Each axis is shortened by a multiple of 32, so a network that takes the whole image also takes the box.
-    """
-    box = []
-    for axis, size in enumerate(tumour.shape):
-        profile = tumour.sum(dim=[other for other in range(3) if other != axis])
-        centre = int((profile * torch.arange(size, device=tumour.device)).sum() // profile.sum())
-        length = size - 32 * max(int((size - side) // 32), 0)
-        start = min(max(centre - length // 2, 0), size - length)
-        box.append(slice(start, start + length))
-    return (..., *box)
+def _digest(image: torch.Tensor) -> bytes:
+    voxels = image.movedim(1, -1).contiguous().cpu().numpy()
+    return hashlib.sha256(voxels.data).digest() + repr(image.shape).encode()

@@ -58,6 +58,7 @@ def engine(unlabelled_seed=0, **settings):
     images = torch.randn(5, 4, 8, 8)
     unlabelled = torch.randn(9, 4, 8, 8, generator=torch.Generator().manual_seed(unlabelled_seed)).half().unbind()
     slices = SimpleNamespace(images=images, levels=images.argmax(dim=1, keepdim=True).byte(), unlabelled=unlabelled)
+    slices.cases, slices.seed = list("aabcd"), 0
     optimizer = torch.optim.SGD(network.parameters(), 0.3)
     return MeanTeacher(torch.device("cpu"), network, optimizer, slices, 12, 2, confidence=0.5, amp=False, **settings)
 
@@ -80,3 +81,21 @@ def test_unlabelled_slices_matter_only_with_a_weight(weight):
         (trainer := engine(seed, unsupervised_weight=weight)).run()
         results.append(trainer.network.weight)
     assert torch.equal(*results) == (weight == 0)
+
+
+def test_held_out_cases_judge_the_student_before_they_train_it():
+    trainers = [engine(hold_out=True) for _ in range(2)]
+    held_out = np.isin(trainers[0].slices.cases, trainers[0].held_out)
+    trainers[1].slices.levels[held_out] = 0
+    weights = [[], []]
+    for trainer, seen in zip(trainers, weights, strict=True):
+        trainer.add_event_handler(
+            Events.ITERATION_COMPLETED, lambda own, seen=seen: seen.append(own.network.weight.sum().item())
+        )
+        torch.manual_seed(0)
+        trainer.run()
+    assert [one == other for one, other in zip(*weights, strict=True)].index(False) == trainers[0].hold_out.until
+    final, verdict = trainers[0].result()
+    assert (verdict.annotated, verdict.held_out, verdict.use_after) == (4, 2, False)
+    assert verdict.after > verdict.before
+    assert torch.equal(final["weight"], engine().network.weight)

@@ -14,7 +14,8 @@ from custom_components.training.summaries import summarise_source
 from custom_components.tta import METHODS, create_adapter
 from tests.support import needs_cuda, small_images, small_unet
 
-ADAPTING = [method for method in METHODS if method != "none"]
+#: Those that learn from each case as they segment it. ``vista`` learns from a site beforehand.
+ADAPTING = [method for method in METHODS if method not in ("none", "vista")]
 SUMMARIES = summarise_source(small_unet(), 3, [{"image": small_images(1)[0][0]}])
 every_method = pytest.mark.parametrize("method", METHODS)
 
@@ -79,7 +80,7 @@ def test_a_batch_is_a_stream(method):
 def test_episodic_cases_do_not_depend_on_the_ones_before(method):
     network, images = small_unet(), small_images(3)
     last = stream(adapter(method, episodic=True), network, images)[-1]
-    assert torch.equal(last, adapter(method)(images[-1], network))
+    assert torch.equal(last, adapter(method, episodic=method == "vista")(images[-1], network))
 
 
 @every_method
