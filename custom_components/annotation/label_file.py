@@ -190,7 +190,7 @@ class LabelFile:
         values, origins, indices = self._beside_origin()
         is_edited = not all(map(self.is_draft, indices))
         least = _LARGE_MM2 / (self.geometry.spacing[0] * self.geometry.spacing[1])
-        if other := self._resembled(handouts, dice(values, origins), np.count_nonzero(origins) >= least):
+        if other := self._resembled(handouts, dice(values, origins), int(np.count_nonzero(origins)) >= least):
             sign = f"it resembles the draft of {other}"
         elif (
             is_edited
