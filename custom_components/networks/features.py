@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from custom_components.errors import InputError
 from custom_components.networks.wrapped import WrappedNetwork
 from custom_components.runtime import autocast, channels_last
+from custom_components.runtime.screening import ScreenedDynUNet
 
 _CONVOLUTIONS = {4: (nn.Conv2d, nn.ConvTranspose2d), 5: (nn.Conv3d, nn.ConvTranspose3d)}
 
@@ -53,6 +54,8 @@ def volume_features(
 
     ``inferer``, such as a ``SlidingWindowInferer``, joins the windows' features as it does their logits.
     """
+    if isinstance(network, ScreenedDynUNet):  # its layers see only parts of the image
+        network = network.network
     if isinstance(network, WrappedNetwork):
         return volume_features(network.network, image[:, network.input_order], kind, network.inferer)
 

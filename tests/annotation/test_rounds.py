@@ -240,6 +240,7 @@ def test_what_came_back_for_release_0_2_0_still_counts(phantoms):
     annotations = Annotations(find_cases(phantoms), [(read_selection(chain / "selection"), chain / "annotations")])
     assert not annotations.problems
     assert {name: sorted(planes) for name, planes in annotations.levels.items()} == {
-        "phantom-011": [8, 21, 25],
+        "phantom-011": [21, 25],
         "phantom-012": [29],
     }
+    assert annotations.rows[4]["status"] == "empty in its file, and not marked done"
