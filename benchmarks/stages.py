@@ -71,9 +71,7 @@ def one_case(scans: Path, scratch: Path) -> None:
     np.testing.assert_allclose(list(score_regions(found, truth, spacing).values()), monai_scores(*pair, spacing), 1e-4)
     ours, plain = seconds(lambda: score_regions(found, truth, spacing)), seconds(lambda: monai_scores(*pair, spacing))
     row("scoring", ours, plain, "MONAI's metrics, with equal values")
-    row(
-        "a case's picture", seconds(lambda: case_figure(scan.image.numpy(), spacing, {"after": result["levels"]}, None))
-    )
+    row("a case's picture", seconds(lambda: case_figure(scan.image.numpy(), spacing, {"after": result["levels"]}, {})))
 
 
 def monai_scores(found: torch.Tensor, truth: torch.Tensor, spacing: tuple[float, ...]) -> np.ndarray:

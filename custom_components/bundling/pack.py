@@ -52,7 +52,7 @@ def _files(root: Path) -> dict[str, bytes]:
     found = [path for pattern in (*PUBLIC, *_TENSORS) for path in sorted(root.glob(pattern))]
     files = {path.relative_to(root).as_posix(): path.read_bytes() for path in found}
     if (root / "configs" / "workflow.yaml").is_file():
-        for name in _MODELS[1:]:
+        for name in _MODELS:
             files |= {f"{NESTED}/{name}/{path}": content for path, content in _files(companion(root, name)).items()}
     else:
         load_model(root)  # Weights that do not fit are not for sharing.

@@ -1,9 +1,9 @@
-"""Our MONAI Label app: RUGS chooses, a person annotates, Mean Teacher learns."""
+"""Our MONAI Label app: the chain, with a person annotating in the client."""
 
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +12,56 @@ from monailabel.interfaces.app import MONAILabelApp
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
-from monailabel.tasks.infer.bundle import BundleInferTask
 
 from custom_components import __version__
+from custom_components.cases import SCHEMES
 from custom_components.errors import InputError
 from custom_components.files import read_json
-from custom_components.label_app.site import Site
+from custom_components.label_app.site import SCHEME, ServedSite
+from custom_components.regions import LEVEL_NAMES
+from custom_components.sites import Site
 
 _FINAL = "final"
+_LABELS = {LEVEL_NAMES[level]: value for value, level in SCHEMES[SCHEME].items()}
 
 
 class SiteApp(MONAILabelApp):
-    """Offers the models ``sfada_net``, ``draft`` and ``vista_tta``, two strategies, and a trainer."""
+    """Offers two strategies, the models ``draft`` and ``vista_tta``, and the one that it trains.
+
+    That is ``adapted``, or ``sfada_net`` if the chain has a 2-D model.
+    """
 
     def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
-        self.site = Site(read_json(Path(app_dir, "settings.json")))
+        self.site = ServedSite(read_json(Path(app_dir, "settings.json")))
+        self.model_name = "sfada_net" if self.site.settings["slice_bundle"] else "adapted"
         description = "Annotate the slices that Next Sample names, submit the label, and train."
         super().__init__(app_dir, studies, conf, "Brain-tumour site adaptation", description, __version__)
+        for name in self.site.slices().keys() & set(self.datastore().get_labeled_images()):
+            if not self.site.annotated(name):  # Release 0.2.0, which had one round, kept labels only in the datastore.
+                _submit(self.site, self.datastore(), name, rounds=1)
 
     def init_infers(self) -> dict[str, InferTask]:
-        slice_model = _Segment(self.site, self.site.served)
-        volume_model = _Segment(self.site, self.site.volume_model)
-        return {"sfada_net": slice_model, "draft": _Draft(self.site, slice_model.labels), "vista_tta": volume_model}
+        site = self.site
+        return {
+            self.model_name: _Serve(site, "The mask of the model as adapted so far", lambda: site.current.path),
+            "draft": _Serve(site, "The mask on the chosen slices alone, which shows where to work", None),
+            "vista_tta": _Serve(site, "The mask without any annotation", lambda: site.path / "vista"),
+        }
 
     def init_trainers(self) -> dict[str, TrainTask]:
-        return {"sfada_net": _MeanTeacher(self.site)}
+        return {self.model_name: _Train(self.site)}
 
     def init_strategies(self) -> dict[str, Strategy]:
         def by_reliability() -> dict[str, dict[str, Any]]:
-            chosen = self.site.slices()
-            ranked = self.site.reliabilities().items()
-            return {name: {"reliability": value, **chosen.get(name, {"slices": []})} for name, value in ranked}
+            chosen, waiting = self.site.slices(), set(self.datastore().get_unlabeled_images())
+            return {
+                name: {"reliability": value, **chosen.get(name, {"slices": []})}
+                for name, value in self.site.reliabilities().items()
+                if name in waiting
+            }
 
         return {
-            "rugs": _InOrder("The case with the most useful slices to annotate", self.site.slices),
+            "rugs": _InOrder("The case with the most useful slices to annotate", self.site.unfinished),
             "least_reliable": _InOrder("The case whose mask is the least reliable", by_reliability),
         }
 
@@ -54,7 +70,7 @@ class SiteApp(MONAILabelApp):
         datastore = self.datastore()
         try:
             if path := datastore.get_label_uri(label_id, _FINAL):
-                _submitted(self.site, datastore, image_id)
+                _submit(self.site, datastore, image_id)
         except InputError as error:
             datastore.save_label(image_id, path, "unusable", {})
             datastore.remove_label(label_id, _FINAL)
@@ -63,72 +79,63 @@ class SiteApp(MONAILabelApp):
         return self.site.slices().get(image_id, {"slices": []})
 
 
-def _submitted(site: Site, datastore: Any, name: str) -> Any:
+def _submit(site: ServedSite, datastore: Any, name: str, rounds: int | None = None) -> None:
     label_info = datastore.get_label_info(name, _FINAL).get("label_info") or ()
-    return site.read_submitted(name, Path(datastore.get_label_uri(name, _FINAL)), label_info)
+    site.submit(name, Path(datastore.get_label_uri(name, _FINAL)), label_info, rounds)
 
 
-def _case_name(site: Site, request: Mapping[str, Any]) -> str:
-    if (name := Path(request["image"]).name.removesuffix(".nii.gz")) not in site.cases:
-        raise HTTPException(422, "This app segments the cases of its dataset_dir, and no uploaded image.")
-    return name
+class _Serve(InferTask):
+    """Answers with a mask that the chain has written in the folder ``stage()``, or without one with the draft."""
 
-
-class _Segment(BundleInferTask):
-    def __init__(self, site: Site, bundle: Path) -> None:
-        super().__init__(str(bundle), {}, load_strict=True)
-        self.site, self.bundle_config["allow_missing"] = site, site.settings["allow_missing"]
-        self.bundle_config.parse()
-
-    def __call__(self, request: dict[str, Any], callbacks: Any = None) -> tuple[Any, dict[str, Any]]:
-        name = _case_name(self.site, request)
-        path, result = super().__call__(request | {"case": self.site.cases[name]}, callbacks)
-        return path, result | self.site.slices().get(name, {"slices": []})
-
-
-class _Draft(InferTask):
-    def __init__(self, site: Site, labels: dict[str, int]) -> None:
-        super().__init__(InferType.SEGMENTATION, labels, 3, "The source model's mask, on the chosen slices alone")
-        self.site = site
+    def __init__(self, site: ServedSite, description: str, stage: Callable[[], Path] | None) -> None:
+        super().__init__(InferType.SEGMENTATION, _LABELS, 3, description)
+        self.site, self.stage = site, stage
 
     def is_valid(self) -> bool:
         return True
 
     def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        if (name := _case_name(self.site, request)) not in (chosen := self.site.slices()):
+        if (name := Path(request["image"]).name.removesuffix(".nii.gz")) not in self.site.cases:
+            raise HTTPException(422, "This app segments the cases of its dataset_dir, and no uploaded image.")
+        result = self.site.slices().get(name, {"slices": []}) | {"label_names": _LABELS}
+        if self.stage is None and not result["slices"]:
             raise HTTPException(422, f"No slice of {name} was chosen.")
-        with tempfile.NamedTemporaryFile(suffix=".nii.gz", delete=False) as copy:  # MONAI Label removes what it sends
-            shutil.copyfile(self.site.path / "selection" / "drafts" / f"{name}.nii.gz", copy.name)
-        return copy.name, chosen[name] | {"label_names": self.labels}
+        with tempfile.NamedTemporaryFile(suffix=".nii.gz", delete=False) as file:  # MONAI Label removes what it sends
+            copy = Path(file.name)
+        if self.stage is None:
+            self.site.write_draft(name, copy)
+        else:
+            shutil.copyfile(self.stage() / "masks" / f"{name}.nii.gz", copy)
+            record = Site(self.stage()).record(name) or {}
+            result |= {"reliability": record["reliability"], "message": "; ".join(filter(None, record["notes"]))}
+        return str(copy), result
 
 
 class _InOrder(Strategy):
-    """The first case without a submitted label. Asking again passes on to the next, and so round."""
+    """The first case of a ranking. Asking again passes on to the next, and so round."""
 
     def __init__(self, description: str, ranking: Callable[[], dict[str, dict[str, Any]]]) -> None:
         super().__init__(description)
         self.ranking, self.offered = ranking, Counter[str]()
 
     def __call__(self, request: dict[str, Any], datastore: Any) -> dict[str, Any] | None:
-        ranking, waiting = self.ranking(), set(datastore.get_unlabeled_images())
-        if (name := min(filter(waiting.__contains__, ranking), key=self.offered.__getitem__, default=None)) is None:
+        ranking = self.ranking()
+        if (name := min(ranking, key=self.offered.__getitem__, default=None)) is None:
             return None
         self.offered[name] += 1
         return {"id": name, **ranking[name]}
 
 
-class _MeanTeacher(TrainTask):
-    def __init__(self, site: Site) -> None:
-        super().__init__("Adapts the source model by Mean Teacher, on the chosen slices of the submitted labels")
+class _Train(TrainTask):
+    def __init__(self, site: ServedSite) -> None:
+        super().__init__("Adapts the model on the chosen slices of the submitted labels; 0 iterations is the default")
         self.site = site
 
     def config(self) -> dict[str, Any]:
-        return {"max_iterations": self.site.settings["max_iterations"]}
+        return {"max_iterations": self.site.settings["max_iterations"] or 0}
 
     def stats(self) -> dict[str, Any]:
         return self.site.progress()
 
     def __call__(self, request: dict[str, Any], datastore: Any) -> dict[str, Any]:
-        names = [name for name in datastore.get_labeled_images() if name in self.site.slices()]
-        labels = {name: _submitted(self.site, datastore, name) for name in names}
-        return self.site.adapt(labels, (self.config() | request)["max_iterations"])
+        return self.site.adapt((self.config() | request)["max_iterations"] or None)

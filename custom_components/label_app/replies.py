@@ -6,7 +6,7 @@ from typing import Any
 from monai.transforms import Transform
 
 from custom_components.annotation import observe_scan
-from custom_components.metrics import reliability
+from custom_components.metrics import estimate_reliability
 from custom_components.models import Model
 from custom_components.regions import activate
 from custom_components.selection import create_selector
@@ -21,10 +21,8 @@ class ToReplyd(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         scan, label = data["scan"], ToMaskd()(data)["pred"].contiguous()
-        result = {
-            "reliability": reliability(activate(data["pred"][None])),
-            "message": "; ".join([*scan.flags, *scan.notes]),
-        }
+        estimate = estimate_reliability(activate(data["pred"][None]), data["voxel_ml"])
+        result = {"reliability": estimate.overall, "message": "; ".join([*scan.flags, *scan.notes])}
         return {**data, "label": label, "pred": label[0], "result": result}
 
 

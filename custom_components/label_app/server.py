@@ -5,14 +5,14 @@ import logging
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from custom_components.arguments import Count, Location, checked
-from custom_components.cases.discovery import OUTPUT_MARK
 from custom_components.errors import InputError
 from custom_components.files import read_json, write_json, write_text
-from custom_components.label_app.site import Site
+from custom_components.label_app.site import ServedSite
 from custom_components.regions import SEQUENCES, parse_sequence_order
 from custom_components.selection.budget import Budget
 
@@ -32,28 +32,32 @@ def label(
     dataset_dir: Location,
     output_dir: Location,
     port: Count = 8000,
-    budget: Budget = 0.05,
+    budget: Budget = None,
+    round: Count | None = None,
     show: str = "T1c",
-    max_iterations: Count = 600,
+    max_iterations: Count | None = None,
     slice_bundle: Location | None = None,
     volume_bundle: Location | None = None,
     sequence_order: str | None = None,
     allow_missing: bool = False,
+    accept_cases: Any = None,
     device: str = "auto",
 ) -> None:
-    """Choose the slices to annotate, then serve the cases in MONAI Label, to this computer only.
+    """Segment, choose the slices to annotate, then serve the cases in MONAI Label, to this computer only.
 
     Args:
         dataset_dir: the site's scans. Nothing is written there.
-        output_dir: holds the selection, the submitted labels and the adapted model. Give it again to go on.
+        output_dir: holds the selection, the submitted labels and the adapted model. Give it again to continue.
         port: on 127.0.0.1.
-        budget: a fraction of the slices that hold brain, or a count.
+        budget: a fraction of the slices that hold brain, or a count; by default one from each of up to 24 cases.
+        round: the number of the next round asks for it.
         show: the sequence that the client displays.
-        max_iterations: of Mean Teacher, unless the client sets it.
-        slice_bundle: the 2-D model's bundle folder.
+        max_iterations: of training, unless the client sets it.
+        slice_bundle: a 2-D model's bundle folder, to adapt that by Mean Teacher instead.
         volume_bundle: the 3-D model's bundle folder.
         sequence_order: the sequences in 4-D or _0000 files.
-        allow_missing: use a case that lacks one sequence, if the models cope.
+        allow_missing: use a case that lacks one sequence, if the models support that.
+        accept_cases: cases to flag, not refuse, if their scans look wrong: names, or all.
         device: auto, cpu, cuda or cuda:N.
     """
     if importlib.util.find_spec("monailabel") is None:
@@ -66,11 +70,12 @@ def label(
     }
     settings = {key: path and str(Path(path).resolve()) for key, path in places.items()}
     options = {"budget": budget, "max_iterations": max_iterations, "allow_missing": allow_missing, "device": device}
+    options |= {"round": round, "accept_cases": accept_cases}
     shown = SEQUENCES.index(parse_sequence_order(show, "show")[0])
-    site = Site({**settings, **options, "sequence_order": sequence_order, "sequence": shown})
+    site = ServedSite({**settings, **options, "sequence_order": sequence_order, "sequence": shown})
     _check_free(site)
     try:
-        with filelock.FileLock(site.path / OUTPUT_MARK, blocking=False):
+        with filelock.FileLock(site.path / ".server.lock", blocking=False):
             write_json(site.path / "app" / "settings.json", site.settings)
             write_text(site.path / "app" / "main.py", _MAIN)
             for name, reason in site.prepare().items():
@@ -81,7 +86,7 @@ def label(
         raise InputError(f"another run is using output_dir {site.path}") from None
 
 
-def _serve(site: Site, port: int) -> None:
+def _serve(site: ServedSite, port: int) -> None:
     from monailabel.config import settings
     from monailabel.main import Main
 
@@ -96,13 +101,13 @@ def _serve(site: Site, port: int) -> None:
     Main().run()
 
 
-def _check_free(site: Site) -> None:
+def _check_free(site: ServedSite) -> None:
     """The folder must be new, or this command's for the same scans."""
     record = site.path / "app" / "settings.json"
     if record.exists():
         earlier = read_json(record)
-        if other := [key for key in ("dataset_dir", "slice_bundle") if earlier[key] != site.settings[key]]:
-            raise InputError(f"output_dir {site.path} was started with the {other[0]} {earlier[other[0]]}")
+        if earlier["dataset_dir"] != site.settings["dataset_dir"]:
+            raise InputError(f"output_dir {site.path} was started with the dataset_dir {earlier['dataset_dir']}")
     elif any(site.path.glob("[!.]*")):
         raise InputError(f"output_dir {site.path} already holds other files; choose a new folder")
     site.path.mkdir(parents=True, exist_ok=True)

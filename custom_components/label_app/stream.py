@@ -13,7 +13,7 @@ from torch import nn
 
 from custom_components.files import write_tensors
 from custom_components.models import Model
-from custom_components.tta import Adapter, create_adapter
+from custom_components.tta import Adapter
 
 
 class _Running(NamedTuple):
@@ -40,8 +40,7 @@ class Stream(Inferer):
 
     def __init__(self, model: Model, method: str, chosen: Any = None, **settings: Any) -> None:
         self.model, self.method = model, chosen if isinstance(chosen, str) else method
-        facts: dict[str, Any] = {"voxel_mm": model.voxel_mm, "summaries": model.summaries}
-        self.adapter = create_adapter(self.method, **facts | settings)
+        self.adapter = model.adapter(self.method, **settings)
         self.key = repr((self.method, sorted(settings.items())))
 
     def __call__(self, inputs: torch.Tensor, network: nn.Module) -> torch.Tensor:  # type: ignore[override]

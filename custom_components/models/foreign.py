@@ -24,7 +24,7 @@ _LOADERS = (LoadImaged, EnsureChannelFirstd, ConcatItemsd, ToDeviced)
 class ForeignModel(Model):
     """A bundle's own ``network_def``, ``preprocessing`` and ``inferer``, with its metadata's channel names."""
 
-    spatial_dims, copes_with_missing = 3, False
+    spatial_dims, copes_with_missing, has_fixed_size = 3, False, False
 
     def __init__(self, root: Path, metadata: dict[str, Any], device: torch.device | str) -> None:
         self.location: Path = root

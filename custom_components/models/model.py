@@ -22,7 +22,7 @@ from custom_components.models.configs import stock_configs
 from custom_components.models.weights import read_checkpoint
 from custom_components.networks import AxialInferer
 from custom_components.transforms import Grid
-from custom_components.tta import Adapter
+from custom_components.tta import Adapter, create_adapter
 
 FORMAT_VERSION = 1
 #: The entry of ``metadata.json`` that holds what the bundle specification has no field for.
@@ -64,6 +64,18 @@ class Model:
     @property
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
+
+    @property
+    def has_fixed_size(self) -> bool:
+        """Whether the network takes images of one size only, and so no patches."""
+        return self.grid.fixed
+
+    def adapter(self, method: str, **settings: Any) -> Adapter:
+        """The test-time adaptation ``method``, told what it needs to know of this model."""
+        facts: dict[str, Any] = {"voxel_mm": self.voxel_mm, "summaries": self.summaries}
+        if method == "vista":
+            facts["whole_images"] = self.has_fixed_size
+        return create_adapter(method, **facts | settings)
 
     def inferer(self) -> Inferer:
         """What runs the network on whole volumes (N, 4, X, Y, Z) of its grid, without adapting it."""

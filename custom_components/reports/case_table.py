@@ -12,7 +12,11 @@ from custom_components.regions import REGIONS
 
 VOLUMES = tuple(f"{region.lower()}_ml" for region in REGIONS)
 CHANGES = tuple(f"{region.lower()}_change_ml" for region in REGIONS)
-COLUMNS = ("case", "status", "message", *VOLUMES, "reliability", "seconds", "model", "patient", "visit", *CHANGES)
+ESTIMATES = tuple(f"{region.lower()}_reliability" for region in REGIONS)
+COLUMNS = (
+    *("case", "status", "message", *VOLUMES, "reliability", "seconds", "review", *ESTIMATES),
+    *("model", "patient", "visit", *CHANGES),
+)
 #: Sessions that have a name in place of a number, in their order.
 _STAGES = (r"pre|base|initial|diagnos", r"intra", r"post", r"follow|^fu", r"recur|progress")
 
@@ -71,4 +75,8 @@ def _row(record: Mapping[str, Any], case: Case | None) -> dict[str, Any]:
         notes.append(record.get("unscored"))
     volumes = {column: round(ml, 2) for column, ml in zip(VOLUMES, record["volumes"]["after"].values(), strict=True)}
     defaults = dict.fromkeys(("patient", "visit", "scores", "mean_dice", "panels"))
-    return {**defaults, **record, **volumes, "message": "; ".join(filter(None, notes))}
+    estimates = {
+        column: record["region_reliability"].get(region) for column, region in zip(ESTIMATES, REGIONS, strict=True)
+    }
+    review = {"review": "yes" if record["review"] else "no"}
+    return {**defaults, **record, **volumes, **estimates, **review, "message": "; ".join(filter(None, notes))}

@@ -16,7 +16,7 @@ _CAPTIONS = {"before": "Before adaptation", "after": "After adaptation", "truth"
 
 
 def case_figure(
-    image: np.ndarray, spacing: Sequence[float], masks: Mapping[str, np.ndarray], disagreement: np.ndarray | None
+    image: np.ndarray, spacing: Sequence[float], masks: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]
 ) -> tuple[bytes, list[str]]:
     """A strip of panels and their captions, of the slice with the most tumour.
 
@@ -24,7 +24,7 @@ def case_figure(
         image: (4, X, Y, Z) in standard axes.
         spacing: its voxel sizes.
         masks: levels (X, Y, Z) for some of ``before``, ``after`` and ``truth``.
-        disagreement: the variance across views (X, Y, Z), if any.
+        maps: values (X, Y, Z) from 0 to 1, by their captions.
     """
     burden = sum(levels.sum(axis=(0, 1), dtype=np.int64) for levels in masks.values())
     index = int(np.argmax(burden)) if np.any(burden) else image.shape[3] // 2
@@ -32,8 +32,7 @@ def case_figure(
     captions = _CAPTIONS if "before" in masks else _CAPTIONS | {"after": "Mask"}
     base = next(iter(greys.values()))
     panels = greys | {captions[stage]: overlay(base, levels[..., index]) for stage, levels in masks.items()}
-    if disagreement is not None:
-        panels["Disagreement"] = heat(base, disagreement[..., index] / FULL_DISAGREEMENT)
+    panels |= {caption: heat(base, values[..., index]) for caption, values in maps.items()}
     return strip(list(panels.values()), spacing), list(panels)
 
 

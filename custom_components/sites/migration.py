@@ -9,6 +9,7 @@ import torch
 
 from custom_components.cases import Case
 from custom_components.files import file_hash, write_json, write_tensors
+from custom_components.metrics.confidence import REVIEW_BELOW
 from custom_components.regions import REGIONS
 from custom_components.sites.site import Site
 from custom_components.sites.streams import model_name, stream_path
@@ -48,6 +49,8 @@ def migrate(site: Site, run: Mapping[str, Any], cases: Sequence[Case]) -> None:
                 "output_scheme": run["settings"]["output_scheme"],
                 "volumes": {"after": volumes},
                 "reliability": _number(row.get("reliability")),
+                "region_reliability": {},
+                "review": _number(row.get("reliability")) < REVIEW_BELOW,
                 "seconds": _number(row.get("seconds")),
             }
         )
@@ -56,7 +59,7 @@ def migrate(site: Site, run: Mapping[str, Any], cases: Sequence[Case]) -> None:
         and file_hash(site.path / stream) == files[stream]
     ):
         state = torch.load(site.path / stream, "cpu", weights_only=True)["state"]
-        write_tensors(stream_path(site, run), {"engine": {"steps": 0, "inferer": state}})
+        write_tensors(stream_path(site, run), {"engine": {"steps": 0, "studied": [], "inferer": state}})
 
 
 def _number(cell: str | None) -> float:

@@ -54,7 +54,7 @@ class Study:
     Args:
         methods: see ``expand_methods``, or the name of one of ``presets``. The first is the baseline.
         seeds: a list, or how many from ``first_seed`` on. Each decides the folds, the order of cases and every draw.
-        folds: the number of parts that the cases are split into. With 1, every case is tested and none annotated.
+        folds: the number of parts that the cases are split into. With 1, every case is both in the pool and tested.
         presets: named values of ``methods``. Such a study's table and report are also kept in ``tables``.
     """
 
@@ -126,7 +126,7 @@ class Study:
         safe = re.sub(r"[^\w.-]", "_", label).strip(".")
         name = safe if safe == label else f"{safe}-{zlib.crc32(ascii(label).encode()):08x}"
         folder = self.output.path / "trials" / f"{name}_seed{seed}_fold{fold}of{self.folds}"
-        return Trial(self.methods[label], seed, sorted(set(names) - set(test)), test, folder)
+        return Trial(self.methods[label], seed, sorted(set(names) - set(test) or names), test, folder)
 
 
 def _scores(folder: Path) -> list[dict[str, Any]]:

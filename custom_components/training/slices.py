@@ -49,6 +49,8 @@ class SiteSlices:
             if "refusal" in item:
                 self.refusals[item["case"].name] = item["refusal"]
                 continue
+            if item["scan"].flags:
+                continue
             scan, slices = item["scan"], fit(item["image"].movedim(3, 0), size)
             free = slices.flatten(1).any(dim=1)
             for index, plane in sorted(annotated.get(item["case"].name, {}).items()):

@@ -71,14 +71,15 @@ class SimulateSited(Transform):
 
 
 class ToNetworkGridd(Transform):
-    """Put ``scan`` on the network's grid as ``image`` (4, X, Y, Z), and keep its ``placement`` for the way back."""
+    """Put ``scan`` on the network's grid as ``image`` (4, X, Y, Z), with its ``placement`` and ``voxel_ml``."""
 
     def __init__(self, grid: Grid | ForeignGrid) -> None:
         self.grid = grid
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image, placement = self.grid(data["scan"])
-        return {**data, "image": image, "placement": placement}
+        voxel_ml = data["scan"].geometry.voxel_ml * placement.scan_voxels
+        return {**data, "image": image, "placement": placement, "voxel_ml": voxel_ml}
 
 
 class ToExampled(Transform):

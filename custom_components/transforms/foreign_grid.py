@@ -21,6 +21,11 @@ class ForeignPlacement:
     scan_shape: tuple[int, ...]
     to_network: np.ndarray
 
+    @property
+    def scan_voxels(self) -> float:
+        """How many of the scan's voxels one of this grid's covers."""
+        return 1 / abs(float(np.linalg.det(self.to_network)))
+
     def back(self, maps: torch.Tensor) -> torch.Tensor:
         """Maps (..., X, Y, Z) on the network's grid, interpolated onto the scan's box; zero where it did not look."""
         flat = maps.reshape(1, -1, *maps.shape[-3:])

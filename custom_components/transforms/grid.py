@@ -36,6 +36,11 @@ class Placement:
             box.append(slice(first, first + voxels))
         return tuple(box)
 
+    @property
+    def scan_voxels(self) -> float:
+        """How many of the scan's voxels one of this grid's covers."""
+        return math.prod(self.steps)
+
     def levels(self, levels: torch.Tensor) -> torch.Tensor:
         """Levels (X, Y, Z) of the scan's box to (1, ...) on this grid, by majority for each region."""
         return to_levels(self.forward(to_regions(levels[None, None]).float()) + 1e-3)[0]

@@ -94,6 +94,11 @@ class Adapter(Inferer):
         """Forget every case."""
         self.cases_seen = 0
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether predicting a case changes the answers for later ones."""
+        return bool(self._parts())
+
     def unadapted(self, image: torch.Tensor) -> torch.Tensor:
         """The source network's logits, by the fastest way. They carry no gradient."""
         if self._fast_source is None:

@@ -1,28 +1,127 @@
-"""What adaptation on annotated slices leaves."""
+"""Adapting a model on annotated slices: a 3-D one by fine-tuning, a 2-D one by Mean Teacher."""
 
 import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import torch
 from ignite.engine import Engine, Events
+from monai.data import Dataset
+from torch import nn
 
 from custom_components import distributed
 from custom_components.annotation import Annotations
+from custom_components.arguments import Count, Location, Natural, Weight, checked
+from custom_components.errors import InputError
+from custom_components.metrics import Verdict
 from custom_components.models import Model
 from custom_components.sites import Cohort, RunFolder
+from custom_components.training import AnnotatedImage, MeanTeacher, SiteSlices, learn_annotations, place_annotations
 from custom_components.training.curves import Curves
+from custom_components.training.schedule import PolynomialDecay
+from custom_components.workflows.lazy import Learnable
+from custom_components.workflows.progress import Progress
+from custom_components.workflows.resume import Reseed, Resume
 from custom_components.workflows.training_results import write_curves
 
 logger = logging.getLogger(__name__)
+ANNOTATION_COLUMNS = ("case", "axis", "slice", "status", "round")
+
+
+class FineTuning:
+    """Fine-tunes ``output``'s 3-D model on its annotations, and writes the better of before and after as ``bundle/``.
+
+    Args:
+        template: the bundle whose configs the new one takes.
+        max_iterations, learning_rate: None keeps those of ``learn_annotations``.
+    """
+
+    @checked
+    def __init__(
+        self,
+        output: RunFolder,
+        dataset: Dataset,
+        template: Location,
+        max_iterations: Count | None = None,
+        learning_rate: Weight | None = None,
+        seed: Natural = 0,
+        train_handlers: Sequence[Any] = (),
+    ) -> None:
+        if distributed.processes() > 1:
+            raise InputError("fine-tuning on annotated slices runs in one process; start it without torchrun")
+        self.model: Model = output.inputs["model"]
+        self.planes, self.dataset, curves = output.inputs["annotations"].require(), dataset, Curves(output)
+        self.results = AdaptationResults(
+            output, template, self.model, output.cohort, output.inputs["annotations"], curves
+        )
+        handlers = [curves, *train_handlers, Resume(output, {"curves": curves}), Progress("fine-tuning", "step")]
+        self.settings: dict[str, Any] = {"max_iterations": max_iterations, "seed": seed, "handlers": handlers}
+        if learning_rate is not None:
+            self.settings["learning_rate"] = learning_rate
+
+    def run(self) -> None:
+        model, cases, transform = self.model, self.dataset.data, self.dataset.transform
+        self.results.announce()
+        annotated = Learnable([case for case in cases if case.name in self.planes], transform, self._placed)
+        others = Learnable([case for case in cases if case.name not in self.planes], transform, itemgetter("image"))
+        tuned = learn_annotations(
+            model.network, annotated, others, model.voxel_mm, whole_images=model.has_fixed_size, **self.settings
+        )
+        how = f"Fine-tuned for {tuned.steps} iterations"
+        self.results.write(tuned.weights, tuned.verdict, how, annotated.refusals | others.refusals)
+
+    def _placed(self, data: Mapping[str, Any]) -> AnnotatedImage:
+        return place_annotations(data["image"], data["scan"], data["placement"], self.planes[data["case"].name])
+
+
+@checked
+def mean_teacher(
+    output: RunFolder,
+    dataset: Dataset,
+    template: Location,
+    optimizer: torch.optim.Optimizer,
+    max_iterations: Count,
+    seed: Natural = 0,
+    network: nn.Module | None = None,
+    train_handlers: Sequence[Any] = (),
+    **settings: Any,
+) -> MeanTeacher:
+    """The engine that adapts ``output``'s 2-D model on its annotations, and writes it as ``bundle/``.
+
+    Args:
+        network: what the engine calls, if not the model's network: its wrapper for several processes.
+        settings: further keywords of ``MeanTeacher``.
+    """
+    model, annotations, curves = output.inputs["model"], output.inputs["annotations"], Curves(output)
+    slices = SiteSlices(output.cohort.cases, dataset.transform, model.grid, annotations, seed=seed)
+    handlers = [
+        Reseed(seed),
+        PolynomialDecay(optimizer),
+        curves,
+        *train_handlers,
+        Resume(output, {"network": model.network, "optimizer": optimizer, "curves": curves}),
+        AdaptationResults(output, template, model, output.cohort, annotations, curves),
+        Progress("adapting", "step"),
+    ]
+    network = model.network if network is None else network
+    return MeanTeacher(
+        model.device, network, optimizer, slices, max_iterations, model.voxel_mm, handlers=handlers, **settings
+    )
 
 
 class AdaptationResults:
-    """Says at the start which slices are missing. At the end, writes the student as ``bundle/``, with the report."""
+    """Says at the start which slices are missing. At the end, writes the verdict, ``bundle/`` and the report.
+
+    As a handler it serves a ``MeanTeacher``.
+    """
 
     def __init__(
         self,
         output: RunFolder,
-        bundle_root: str,
+        bundle_root: Location,
         model: Model,
         cohort: Cohort,
         annotations: Annotations,
@@ -32,27 +131,31 @@ class AdaptationResults:
         self.cohort, self.annotations, self.curves = cohort, annotations, curves
 
     def attach(self, engine: Engine) -> None:
-        if distributed.rank():
-            return
-        engine.add_event_handler(Events.STARTED, self._start)
-        engine.add_event_handler(Events.COMPLETED, self._finish)
+        if not distributed.rank():
+            engine.add_event_handler(Events.STARTED, self.announce)
+            engine.add_event_handler(Events.COMPLETED, self._finish)
 
-    def _start(self) -> None:
-        annotations, listing = self.annotations, self.output.path / "annotations.csv"
-        self.output.write_table(listing.name, ("case", "axis", "slice", "status"), annotations.rows)
-        logger.info(annotations.summary())
-        if annotations.missing:
-            logger.info("%d are missing; %s says which and why.", len(annotations.missing), listing)
+    def announce(self) -> None:
+        self.output.write_table("annotations.csv", ANNOTATION_COLUMNS, self.annotations.rows)
+        logger.info(self.annotations.summary())
+        if missing := self.annotations.missing:
+            logger.info("%d are missing; %s says which and why.", len(missing), self.output.path / "annotations.csv")
 
-    def _finish(self, engine: Any) -> None:
+    def write(
+        self, weights: Mapping[str, torch.Tensor], verdict: Verdict | None, how: str, refusals: Mapping[str, str]
+    ) -> None:
         kind = "simulated annotations" if self.annotations.is_simulated else "annotations"
-        count = len(self.cohort.cases) - len(engine.slices.refusals)
-        cases = f"{count} phantoms" if self.cohort.is_phantoms else f"{count} cases"
-        summary = (
-            f"Adapted by Mean Teacher for {engine.state.iteration} iterations, on {cases} with {kind} of "
-            f"{len(engine.slices.images)} slices."
-        )
+        cases = f"{len(self.cohort.cases) - len(refusals)} {'phantoms' if self.cohort.is_phantoms else 'cases'}"
+        summary = f"{how}, on {cases} with {kind} of {self.annotations.count} slices."
+        if verdict:
+            logger.info(verdict.sentence)
+            self.output.record["verdict"] = asdict(verdict)
+            summary += f" {verdict.sentence}" + ("" if verdict.use_after else " These weights are the ones before it.")
         with self.output.site.writing("bundle") as folder:
-            self.model.save(folder, self.template, summary, engine.student.state_dict())
-        self.output.problems |= self.annotations.problems | engine.slices.refusals
+            self.model.save(folder, self.template, summary, weights)
+        self.output.problems |= self.annotations.problems | dict(refusals)
         write_curves(self.output, "Adaptation on annotated slices", summary, self.curves, self.annotations.missing)
+
+    def _finish(self, engine: MeanTeacher) -> None:
+        weights, verdict = engine.result()
+        self.write(weights, verdict, f"Adapted by Mean Teacher for {engine.steps} iterations", engine.slices.refusals)

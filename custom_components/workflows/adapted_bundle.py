@@ -1,47 +1,71 @@
-"""Carrying test-time adaptation from one run to the next."""
+"""Adapting to a site without labels, and carrying that from one run to the next."""
 
 import logging
+from operator import itemgetter
 from pathlib import Path
 
 from ignite.engine import Engine, Events
 
 from custom_components import distributed
 from custom_components.arguments import Location
+from custom_components.files import digest
 from custom_components.models import Model
 from custom_components.models.model import FORMAT_VERSION
 from custom_components.sites import RunFolder
-from custom_components.tta import Adapter
+from custom_components.training import learn_site
+from custom_components.tta import Adapter, Vista
+from custom_components.workflows.evaluator import CaseEvaluator, CaseEvents
+from custom_components.workflows.lazy import Learnable
+from custom_components.workflows.progress import Progress
+from custom_components.workflows.resume import Resume
 
 logger = logging.getLogger(__name__)
 
 
 class AdaptedBundle:
-    """At the end of the stream, writes the adapted model and the stream's state as ``bundle/``.
+    """Has ``vista`` learn from the new cases before any is segmented, and writes the adapted model as ``bundle/``.
 
-    If the source is such a bundle, of the same method, the stream continues from there; of another, a new one starts
-    from its weights. List it before ``Resume``.
+    If the source is such a bundle, of the same method, adaptation continues from its state; of another, it starts from
+    its weights. List it before ``Resume``.
     """
 
     def __init__(self, output: RunFolder, bundle_root: Location, model: Model, adapter: Adapter, method: str) -> None:
-        self.site, self.template = output.site, Path(bundle_root)
+        self.output, self.template = output, Path(bundle_root)
         self.model, self.adapter, self.method = model, adapter, method
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._continue)
+        engine.add_event_handler(Events.EPOCH_STARTED, self._learn)
         if not distributed.rank():
             engine.add_event_handler(Events.COMPLETED, self._write)
 
     def _continue(self) -> None:
         if state := self.model.stream_state(self.method):
             self.adapter.load_state_dict(state)
-            logger.info("Continuing from the %d cases that source_bundle has seen.", self.adapter.cases_seen)
+            logger.info("Continuing from what source_bundle has learnt.")
         elif other := self.model.stream.get("method"):
-            logger.info("source_bundle was adapted by %s; a new stream starts from its weights.", other)
+            logger.info("source_bundle was adapted by %s; %s starts from its weights.", other, self.method)
 
-    def _write(self) -> None:
-        step = (
-            f"Run with the test-time adaptation method `{self.method}`, to case {self.adapter.cases_seen} of a stream."
-        )
+    def _learn(self, engine: CaseEvaluator) -> None:
+        """Every process learns the same from the whole cohort, so that its masks are those of a single process."""
+        if not isinstance(self.adapter, Vista) or not self.adapter.learns:
+            return
+        keys = [(case, self.output.site.scan_key(case)) for case in self.output.cohort.cases if not case.problem]
+        new, earlier = ([case for case, key in keys if (key in engine.studied) == seen] for seen in (False, True))
+        if not new:
+            return
+        logger.info("Learning from the site's %d new cases, without labels.", len(new))
+        images = (Learnable(cases, engine.dataset.transform, itemgetter("image")) for cases in (new, earlier))
+        attempt = digest([self.output.fingerprint, [key for _, key in keys], engine.studied])
+        handlers = [Resume(self.output, name=attempt), Progress("learning", "step")]
+        learning = learn_site(self.adapter, self.model.network, *images, handlers=handlers)
+        if learning.note:
+            logger.warning("Note: %s.", learning.note)
+        engine.studied = sorted({*engine.studied, *(key for _, key in keys)})
+        engine.fire_event(CaseEvents.LEARNT)
+
+    def _write(self, engine: CaseEvaluator) -> None:
+        step = f"Adapted without labels by `{self.method}`, on {engine.cases_learnt} cases of a site."
         stream = {"format_version": FORMAT_VERSION, "method": self.method, "state": self.adapter.state_dict()}
-        with self.site.writing("bundle") as folder:
+        with self.output.site.writing("bundle") as folder:
             self.model.save(folder, self.template, step, self.adapter.adapted_weights(), stream)

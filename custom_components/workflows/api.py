@@ -9,7 +9,6 @@ from custom_components.arguments import Location
 from custom_components.models import Model
 from custom_components.sites import Cohort, RunFolder
 from custom_components.transforms import LoadCased, ToMaskd, ToNetworkGridd
-from custom_components.tta import create_adapter
 from custom_components.workflows.segment import segmentation
 from custom_components.workflows.stages import SHIPPED
 
@@ -33,6 +32,6 @@ def segment_site(
     if method == "none":
         inferer, template = model.inferer(), None
     else:
-        inferer, template = create_adapter(method, model.voxel_mm, model.summaries, **settings), SHIPPED / "vista_tta"
+        inferer, template = model.adapter(method, **settings), SHIPPED / "vista_tta"
     output.execute(lambda: segmentation(output, dataset, inferer, ToMaskd(), template=template))
     return output

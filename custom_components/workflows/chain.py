@@ -7,9 +7,11 @@ from typing import Any
 
 from custom_components.annotation import Annotations, has_selection
 from custom_components.arguments import Location, checked
+from custom_components.errors import InputError
 from custom_components.files import digest, read_json, write_bytes, write_json
 from custom_components.sites import Cohort, RunFolder
 from custom_components.sites.owned import STORE
+from custom_components.workflows.adapt import ANNOTATION_COLUMNS
 from custom_components.workflows.rounds import load_annotations
 from custom_components.workflows.stages import companion, run_stage, stage_parser
 
@@ -18,6 +20,9 @@ logger = logging.getLogger(__name__)
 
 class SiteAdaptation:
     """Runs the stages ``vista`` and ``selection``; once there are annotations, also ``adaptation`` and ``final``.
+
+    The model that selects and learns is the 3-D one, as ``vista`` leaves it. If ``adaptation`` has a ``source_bundle``,
+    it is that 2-D one instead.
 
     Each stage does only what is new. New annotations repeat the adaptation, and so all final masks. Nothing, not even
     ``overwrite``, takes back a slice that was handed out or an annotation that came back.
@@ -47,11 +52,14 @@ class SiteAdaptation:
         self.annotations_dir = Path(
             annotations_dir or (cohort.location if cohort.is_phantoms else output.path / "annotations")
         )
+        learner = "sfada_net" if self.slice_bundle else "source_unet"
+        if not self.slice_bundle and adaptation.get("unsupervised_weight") is not None:
+            raise InputError("unsupervised_weight is a setting of Mean Teacher, which needs slice_bundle")
         self.stages = {
             "vista": ("vista_tta", "inference", vista),
             "selection": ("rugs_selection", "inference", selection),
-            "adaptation": ("sfada_net", "adapt", adaptation),
-            "final": ("sfada_net", "inference", final),
+            "adaptation": (learner, "adapt", adaptation),
+            "final": (learner, "inference", final),
         }
         for name in self.stages:  # a mistyped key of a late stage must not wait for the early ones
             stage_parser(*self._arguments(name))
@@ -62,11 +70,10 @@ class SiteAdaptation:
         self._run("vista", overwrite=self.output.overwrite, redo=self.output.redo)
         if has_selection(self.path / "selection"):
             self._adapt()  # first, so that the next round is chosen by a model that has learnt from the last
-        adapted = self.path / "adaptation" / "bundle"
-        self._run("selection", source_bundle=adapted if self.done.get("adaptation") else self._unannotated_model())
+        self._run("selection", source_bundle=self._best_model())
         annotations = self._adapt()
         self.output.problems |= annotations.problems
-        self.output.write_table("annotations.csv", ("case", "axis", "slice", "status"), annotations.rows)
+        self.output.write_table("annotations.csv", ANNOTATION_COLUMNS, annotations.rows)
         if annotations.count:
             self._finish(annotations)
         else:
@@ -77,8 +84,12 @@ class SiteAdaptation:
         if annotations.missing:
             self._ask_for(len(annotations.missing))
 
-    def _unannotated_model(self) -> Location | None:
-        return self.slice_bundle
+    def _unannotated_model(self) -> Location:
+        return self.slice_bundle or self.path / "vista" / "bundle"
+
+    def _best_model(self) -> Location:
+        is_better = self.done.get("adaptation") and self.done["verdict"]["use_after"]
+        return self.path / "adaptation" / "bundle" if is_better else self._unannotated_model()
 
     def _adapt(self) -> Annotations:
         """Learn from the annotations, unless that has been done with these annotations and settings."""
@@ -86,25 +97,30 @@ class SiteAdaptation:
             self.annotations_dir.mkdir(parents=True)
         inputs: dict[str, Any] = {"selection": self.path / "selection", "annotations_dir": self.annotations_dir}
         annotations = load_annotations(self.cohort, **inputs, label_scheme=self.shared["label_scheme"], site=self.path)
-        key = digest([annotations.describe()["sha256"], self.stages["adaptation"], self.shared["seed"]])
-        is_done = self.done.get("adaptation") == key and (self.path / "adaptation" / "bundle").is_dir()
-        if annotations.count and not is_done:
+        digests = {name: annotations.digest(name) for name in annotations.levels}
+        settings = digest([self.stages["adaptation"], self.shared["seed"]])
+        learnt = self.done.get("adaptation") or {}
+        # The removal of an annotated case's scans is no reason to train again.
+        still_here = {case.name: learnt[case.name] for case in self.cohort.cases if case.name in learnt}
+        is_done = (still_here, self.done.get("settings")) == (digests, settings)
+        if annotations.count and not (is_done and (self.path / "adaptation" / "bundle").is_dir()):
             self._remember(adaptation=None, final=None)
-            settings = {"annotations#site": self.path, "overwrite": self.output.overwrite}
-            self._run("adaptation", source_bundle=self._unannotated_model(), **inputs, **settings)
-            self._remember(adaptation=key)
+            inputs |= {"annotations#site": self.path, "overwrite": self.output.overwrite}
+            self._run("adaptation", source_bundle=self._unannotated_model(), **inputs)
+            verdict = read_json(self.path / "adaptation" / "run.json")["verdict"]
+            self._remember(adaptation=digests, settings=settings, verdict=verdict)
         return annotations
 
     def _finish(self, annotations: Annotations) -> None:
         preface = (
-            f"Before is the model without annotations; after is the model that has learnt from them. "
-            f"{annotations.summary()} The masks keep those slices, so any scores include them."
+            f"{annotations.summary()} {self.done['verdict']['sentence']} Before is the 3-D model's mask without "
+            "annotations. The final masks keep the annotated slices, so any scores include those."
         )
         results = {"before": self.path / "vista" / "masks", "preface": preface, "annotations": annotations}
         results["title"] = "Before and after adaptation to the site"
         self._run(
             "final",
-            source_bundle=self.path / "adaptation" / "bundle",
+            source_bundle=self._best_model(),
             overwrite=self.output.overwrite,
             redo=self.output.redo or not self.done.get("final"),
             **{f"evaluator#{key}": value for key, value in results.items()},
@@ -113,7 +129,12 @@ class SiteAdaptation:
         for name in ("report.html", "cases.csv"):
             with self.output.site.writing(name) as copy:
                 write_bytes(copy, (self.path / "final" / name).read_bytes())
-        logger.info("%s Final masks: %s", annotations.summary(), self.path / "final" / "masks")
+        logger.info(
+            "%s %s\nFinal masks: %s",
+            annotations.summary(),
+            self.done["verdict"]["sentence"],
+            self.path / "final" / "masks",
+        )
 
     def _remember(self, **stages: Any) -> None:
         self.done |= stages

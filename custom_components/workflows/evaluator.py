@@ -15,12 +15,14 @@ from torch import nn
 from custom_components import distributed
 from custom_components.cases.loading import load_cases
 from custom_components.errors import InputError
-from custom_components.tta import Adapter, Prediction
+from custom_components.tta import Adapter, Prediction, Vista
 
 
 class CaseEvents(EventEnum):
     #: A case cannot be used. ``state.output`` is ``[{"case", "refusal"}]``, and there is no iteration for it.
     REFUSED = "case_refused"
+    #: The inferer has changed: after a case's result is recorded, or after it has learnt from the site as a whole.
+    LEARNT = "inferer_learnt"
 
 
 class CaseEvaluator(SupervisedEvaluator):
@@ -36,7 +38,8 @@ class CaseEvaluator(SupervisedEvaluator):
     Attributes:
         cases: this process's share: every Nth case, of N processes. Until the first is read, handlers may drop those
             that need no work.
-        steps: how many cases the inferer has been shown, in this run and in those that it continues.
+        steps: how many cases have changed the inferer one by one, in this run and in those that it continues.
+        studied: the keys of the scans that it has been offered as a whole site.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class CaseEvaluator(SupervisedEvaluator):
         val_handlers: Sequence[Any] = (),
     ) -> None:
         self.dataset, self.finish_case, self.steps = dataset, postprocessing or dict, 0
+        self.studied: list[str] = []
         self.cases = list(dataset.data)[distributed.rank() :: distributed.processes()]
         self.adapter = inferer if isinstance(inferer, Adapter) else _Plain(inferer)
         self.adapter.bind(network)
@@ -62,11 +66,15 @@ class CaseEvaluator(SupervisedEvaluator):
             decollate=False,
         )
 
+    @property
+    def cases_learnt(self) -> int:
+        return self.adapter.cases_learnt if isinstance(self.adapter, Vista) else self.adapter.cases_seen
+
     def state_dict(self) -> Any:
-        return {"steps": self.steps, "inferer": self.adapter.state_dict()}
+        return {"steps": self.steps, "studied": self.studied, "inferer": self.adapter.state_dict()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self.steps = state_dict["steps"]
+        self.steps, self.studied = state_dict["steps"], state_dict["studied"]
         self.adapter.load_state_dict(state_dict["inferer"])
 
     def _items(self) -> Iterator[list[dict[str, Any]]]:
@@ -79,15 +87,21 @@ class CaseEvaluator(SupervisedEvaluator):
 
     def _iteration(self, engine: Any, batchdata: Any) -> Any:
         (data,) = batchdata
-        before = copy.deepcopy(self.adapter.state_dict()) if data["scan"].flags else None
-        prediction = self.adapter.predict(data["image"][None].to(self.state.device), self.network)
+        adapter, place = self.adapter, self.adapter.cases_seen
+        learns = adapter.is_stream and not data["scan"].flags
+        before = copy.deepcopy(adapter.state_dict()) if adapter.is_stream and not learns else None
+        prediction = adapter.predict(data["image"][None].to(self.state.device), self.network)
         if before is not None:
-            self.adapter.load_state_dict(before)
+            adapter.load_state_dict(before)
+        elif not learns:  # Its random draws then do not depend on which other cases there are.
+            adapter.cases_seen = place
         if not prediction.logits.sum().isfinite():
             raise InputError(f"the network's output for {data['case'].name} is not finite")
-        self.steps += 1
+        self.steps += learns
         self.state.output = [self.finish_case(data | {"pred": prediction.logits[0], "prediction": prediction})]
         self.fire_event(IterationEvents.MODEL_COMPLETED)
+        if learns:
+            self.fire_event(CaseEvents.LEARNT)
         return self.state.output
 
 

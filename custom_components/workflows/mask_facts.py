@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
 from custom_components.cases import Case, Scan, read_label
 from custom_components.errors import CaseRefusedError
@@ -14,13 +15,13 @@ from custom_components.reports import case_figure
 
 
 def mask_facts(
-    case: Case, scan: Scan, masks: Mapping[str, np.ndarray], uncertainty: np.ndarray | None = None
+    case: Case, scan: Scan, masks: Mapping[str, np.ndarray], maps: Mapping[str, torch.Tensor]
 ) -> tuple[dict[str, Any], bytes]:
     """The entries for a record, and the picture.
 
     Args:
         masks: levels on the scan's whole grid, in standard axes: ``after``, and perhaps ``before``.
-        uncertainty: a map of the scan's box.
+        maps: values from 0 to 1 in the scan's box, to show by their captions.
     """
     facts: dict[str, Any] = {"scores": None, "mean_dice": None, "unscored": None}
     try:
@@ -36,7 +37,9 @@ def mask_facts(
         masks = {**masks, "truth": truth}
     facts["volumes"] = {stage: _volumes(levels, scan) for stage, levels in masks.items()}
     boxed = {stage: levels[scan.box] for stage, levels in masks.items()}
-    picture, facts["panels"] = case_figure(scan.image.numpy(), scan.geometry.spacing, boxed, uncertainty)
+    picture, facts["panels"] = case_figure(
+        scan.image.numpy(), scan.geometry.spacing, boxed, {name: one.numpy() for name, one in maps.items()}
+    )
     return facts, picture
 
 

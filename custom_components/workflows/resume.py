@@ -7,14 +7,13 @@ import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from ignite.handlers import Checkpoint
-from monai.engines import IterationEvents
 
 from custom_components import distributed
 from custom_components.arguments import Natural, checked
 from custom_components.files import write_tensors
 from custom_components.sites import RunFolder
 from custom_components.sites.streams import stream_path
-from custom_components.workflows.evaluator import CaseEvaluator
+from custom_components.workflows.evaluator import CaseEvaluator, CaseEvents
 
 
 class Resume:
@@ -25,14 +24,14 @@ class Resume:
     after which all processes are alike.
     """
 
-    def __init__(self, output: RunFolder, parts: Mapping[str, Any] | None = None) -> None:
-        self.output, self.path, self.parts = output, output.progress / "checkpoint.pt", dict(parts or {})
+    def __init__(self, output: RunFolder, parts: Mapping[str, Any] | None = None, name: str = "checkpoint") -> None:
+        self.output, self.path, self.parts = output, output.progress / f"{name}.pt", dict(parts or {})
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self.restore)
         if isinstance(engine, CaseEvaluator):
             self.path, self.parts = stream_path(self.output.site, self.output.record), {}
-            engine.add_event_handler(IterationEvents.MODEL_COMPLETED, self.save)
+            engine.add_event_handler(CaseEvents.LEARNT, self.save)
         elif not distributed.rank():
             engine.add_event_handler(Events.EPOCH_COMPLETED, self.save)
 

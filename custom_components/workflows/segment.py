@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from monai.data import Dataset
 from monai.inferers import Inferer
 
@@ -19,11 +20,12 @@ from custom_components.cases.loading import load_cases
 from custom_components.cases.schemes import encode
 from custom_components.errors import CaseRefusedError, InputError
 from custom_components.files import write_bytes
-from custom_components.metrics import Scores, reliability
+from custom_components.metrics import Scores, estimate_reliability, find_collapse, uncertainty_map
 from custom_components.models import Model
-from custom_components.regions import activate
+from custom_components.regions import activate, to_levels
 from custom_components.reports import summarise
 from custom_components.reports.case_table import COLUMNS, case_rows
+from custom_components.reports.pictures import FULL_DISAGREEMENT
 from custom_components.sites import Cohort, RunFolder
 from custom_components.sites.site import Record
 from custom_components.sites.streams import model_name, stream_path
@@ -127,19 +129,33 @@ class SegmentationResults(CaseResults):
             masks = {"before": scan.uncrop(segment(prediction.source_logits[0], scan, placement).numpy())} | masks
             write_nifti(before, scan.geometry.to_file(encode(masks["before"], scheme)), scan.geometry.header)
 
-        variance = prediction.disagreement
-        disagreement = None if variance is None else placement.back(variance[0].amax(dim=0)).cpu().numpy()
+        probabilities = activate(prediction.logits)
+        maps = {"Uncertainty": placement.back(uncertainty_map(probabilities)[0, 0]).cpu() * scan.brain}
+        with self.site.writing(f"uncertainty/{case.name}.nii.gz") as path:
+            percent = scan.uncrop(maps["Uncertainty"].mul(100).round_().byte().numpy())
+            write_nifti(path, scan.geometry.to_file(percent), scan.geometry.header)
+        if (variance := prediction.disagreement) is not None:
+            maps["Disagreement"] = placement.back(variance[0].amax(dim=0)).cpu() / FULL_DISAGREEMENT
+        estimate = estimate_reliability(probabilities, data["voxel_ml"], prediction.second_opinion)
+        collapse = ""
+        if prediction.source_logits is not None:
+            source_levels = to_levels(activate(prediction.source_logits))
+            collapse = find_collapse(to_levels(probabilities), source_levels, data["voxel_ml"])
+        if collapse:
+            logger.warning("%s: %s.", case.name, collapse)
         record: Record = self.output.new_record(case) | {
             "stream": self.stream,
             "step": engine.steps,
             "status": "flagged" if scan.flags else "ok",
-            "notes": [*scan.flags, *scan.notes, prediction.note],
-            "model": model_name(self.output.record),
+            "notes": [*scan.flags, *scan.notes, prediction.note, collapse],
+            "model": model_name(self.output.record) + (f"@{engine.cases_learnt}" if engine.cases_learnt else ""),
             "mask": self.site.content_hash(self.site.path / ("" if is_placed else "new") / _mask(case)),
             "output_scheme": scheme,
-            "reliability": reliability(activate(prediction.logits)),
+            "reliability": estimate.overall,
+            "region_reliability": estimate.regions,
+            "review": estimate.needs_review or bool(scan.flags or collapse),
         }
-        record = self._described(record, case, scan, masks, disagreement, record["mask"])
+        record = self._described(record, case, scan, masks, maps, record["mask"])
         self.site.save(record | {"seconds": round(time.monotonic() - self._started, 2)})
         self._started = time.monotonic()
 
@@ -167,10 +183,10 @@ class SegmentationResults(CaseResults):
         case: Case,
         scan: Scan,
         masks: dict[str, np.ndarray],
-        uncertainty: np.ndarray | None,
+        maps: dict[str, torch.Tensor],
         mask_hash: str | None,
     ) -> Record:
-        facts, picture = mask_facts(case, scan, masks, uncertainty)
+        facts, picture = mask_facts(case, scan, masks, maps)
         write_bytes(self.site.case_file(case.name, ".webp"), picture)
         described = {"describes": [mask_hash, self.site.label_key(case)], "patient": case.patient, "visit": case.visit}
         return record | facts | described
@@ -196,7 +212,7 @@ class SegmentationResults(CaseResults):
                 )
             else:
                 masks = self._read_before(case, scan, scheme) | {"after": after}
-                self.site.save(self._described(record, case, scan, masks, None, now))
+                self.site.save(self._described(record, case, scan, masks, {}, now))
 
     def _finish(self, engine: CaseEvaluator) -> None:
         self._describe_again(engine)
@@ -221,6 +237,8 @@ class SegmentationResults(CaseResults):
             }
         if flagged := [row["case"] for row in segmented if row["status"] == "flagged"]:
             logger.warning("Flagged, as their scans look wrong: %d cases, such as %s.", len(flagged), flagged[0])
+        if doubtful := sum(row["review"] == "yes" for row in segmented):
+            logger.info("%d of the %d masks need review; the report lists them first.", doubtful, len(segmented))
         groups = (list(visits) for _, visits in itertools.groupby(segmented, lambda row: row["patient"] or id(row)))
         output.write_report(
             "segmentation",

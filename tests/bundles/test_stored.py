@@ -25,7 +25,7 @@ def test_its_stream_goes_on_through_its_own_config_and_through_todays(stored, ph
     run("vista_tta", dataset_dir=phantoms, source_bundle=stored / "adapted", output_dir="new")
     torch.testing.assert_close(weights(tmp_path / "own/bundle"), weights(tmp_path / "new/bundle"), rtol=0, atol=0)
     state = torch.load(tmp_path / "new/bundle/state/stream.pt", weights_only=True)["state"]
-    assert state["cases_seen"] == 6
+    assert (state["cases_seen"], state["cases_learnt"]) == (3, 3)
     pack("shared", stored / "adapted")
     run(tmp_path / "shared/vista_tta", "inference", "evaluate", dataset_dir=phantoms, output_dir="packed")
     assert_same_results(tmp_path / "own", tmp_path / "packed")

@@ -3,11 +3,12 @@
 dataset_dir: null              # the site's scans; without it, generated phantoms
 output_dir: null               # default: a folder in outputs/sfada_net
 source_bundle: "@bundle_root"  # the bundle folder whose model is used
-selection: null                # selection.csv from rugs_selection, or a list with one for each round
-annotations_dir: null          # the corrected drafts (a folder for each round); labelled cases simulate the annotator
+selection: null                # selection.csv from rugs_selection, or a list of them
+annotations_dir: null          # the corrected drafts; labelled cases simulate the annotator
 max_iterations: 600            # the paper has 20000
 unsupervised_weight: 1         # of the loss on unlabelled slices; 0 is plain fine-tuning
 learning_rate: 0.001           # at the start
+verdict: true                  # check on held-out cases, and keep the better model; false is as published
 amp: true                      # mixed precision, on a GPU
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
@@ -18,22 +19,18 @@ overwrite: false               # start afresh in output_dir; files that you edit
 device: auto                   # auto, cpu, cuda or cuda:N
 seed: 0                        # decides every random draw
 
-bundle_root:
-  _target_: custom_components.bundling.bundle_root
+bundle_root: {_target_: custom_components.bundling.bundle_root}
 network_def:
   _target_: custom_components.networks.SFADANet
   in_channels: 4
   out_channels: 4
   width: 12
-torch_device:
-  _target_: custom_components.bundling.pick_device
-  device: "@device"
 model:
   _target_: custom_components.bundling.load_model
   source_bundle: "@source_bundle"
-  device: "@torch_device"
-  spatial_dims: 2
   bundle_root: "@bundle_root"
+  device: "@device"
+  spatial_dims: 2
 cohort:
   _target_: custom_components.bundling.Cohort
   dataset_dir: "@dataset_dir"
@@ -54,26 +51,18 @@ output:
   inputs: {model: "@model", data: "@cohort", annotations: "@annotations"}
   output_dir: "@output_dir"
   overwrite: "@overwrite"
-
 preprocessing:
   _target_: monai.transforms.Compose
   transforms:
     - _target_: custom_components.transforms.LoadCased
       allow_missing: "@allow_missing"
       accept_cases: "@accept_cases"
+      sequence_order: "@sequence_order"
       model_copes: $@model.copes_with_missing
-    - _target_: custom_components.transforms.SimulateSited
-      site: "@simulate_site"
-      seed: "@seed"
-    - _target_: custom_components.transforms.ToNetworkGridd
-      grid: $@model.grid
-slices:
-  _target_: custom_components.training.SiteSlices
-  data: $@cohort.cases
-  transform: "@preprocessing"
-  grid: $@model.grid
-  annotations: "@annotations"
-  seed: "@seed"
+    - {_target_: custom_components.transforms.SimulateSited, site: "@simulate_site", seed: "@seed"}
+    - {_target_: custom_components.transforms.ToNetworkGridd, grid: $@model.grid}
+dataset: {_target_: monai.data.Dataset, data: $@cohort.cases, transform: "@preprocessing"}
+handlers: []  # further handlers, such as MONAI's
 network: $@model.network
 optimizer:
   _target_: torch.optim.SGD
@@ -82,40 +71,16 @@ optimizer:
   momentum: 0.95
   nesterov: true
   weight_decay: 0.00003
-curves:
-  _target_: custom_components.handlers.Curves
-  output: "@output"
-handlers:
-  - _target_: custom_components.handlers.Reseed
-    seed: "@seed"
-  - _target_: custom_components.handlers.PolynomialDecay
-    optimizer: "@optimizer"
-  - "@curves"
-  - _target_: custom_components.handlers.Resume
-    output: "@output"
-    parts: {network: "@network", optimizer: "@optimizer", curves: "@curves"}
-  - _target_: custom_components.handlers.AdaptationResults
-    output: "@output"
-    bundle_root: "@bundle_root"
-    model: "@model"
-    cohort: "@cohort"
-    annotations: "@annotations"
-    curves: "@curves"
-  - _target_: custom_components.handlers.Progress
-    label: adapting
-    unit: step
 trainer:
-  _target_: custom_components.training.MeanTeacher
-  device: "@torch_device"
-  network: "@network"
-  optimizer: "@optimizer"
-  slices: "@slices"
+  _target_: custom_components.workflows.mean_teacher
+  output: "@output"
+  dataset: "@dataset"
+  template: "@bundle_root"
   max_iterations: "@max_iterations"
-  pixel_mm: $@model.voxel_mm
+  seed: "@seed"
+  train_handlers: "@handlers"
+  optimizer: "@optimizer"
   unsupervised_weight: "@unsupervised_weight"
+  hold_out: "@verdict"
   amp: "@amp"
-  handlers: "@handlers"
-
-run:
-  - _target_: custom_components.bundling.launch
-    engine: trainer
+run: [{_target_: custom_components.bundling.launch, engine: trainer}]

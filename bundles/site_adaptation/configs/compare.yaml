@@ -2,17 +2,19 @@
 
 dataset_dir: null         # labelled cases; without it, generated phantoms
 output_dir: null          # default: outputs/site_adaptation_compare/<fingerprint>; finished trials are kept
-slice_bundle: null        # the 2-D model's bundle folder; default: sfada_net's own
+volume_bundle: null       # the 3-D model's bundle folder; default: source_unet's own
+slice_bundle: null        # a 2-D model's folder, to adapt in its place; the presets use sfada_net's own
 methods: [source_only, random, rugs, full]  # the first is the baseline; or a preset's name; or {label: {key: value}}
 seeds: 1                  # a count or a list
-folds: 3                  # each is scored by models adapted on the others
-budget: 0.05              # a fraction of the slices that hold brain, or a count
+folds: 3                  # each is scored by models adapted on the others; 1 scores the site's own cases
+budget: null              # a fraction of the slices, or a count; default: as in workflow.yaml
 max_iterations: null      # of adaptation; default: that of adapt.yaml
 max_epochs: null          # of training, for target_only and for backbones; default: that of train.yaml
 source_dir: null          # labelled cases of the source, for the methods that have a backbone to train
 label_scheme: null        # what label values mean; default: from dataset.json, or names and values
 sequence_order: null      # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false      # use a case that lacks one sequence, if the model copes
+accept_cases: null        # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null       # for experiments: shift the scans first, as at low_field, thick, noisy, ...
 overwrite: false          # repeat what is finished, and replace the results in output_dir
 device: auto              # auto, cpu, cuda or cuda:N
@@ -42,8 +44,7 @@ presets:
       backbone: sfada_net
       sweep: {training#network_def#dpmkc: [false, true], training#network_def#mamba: [none, plain, sapm]}
 
-bundle_root:
-  _target_: custom_components.bundling.bundle_root
+bundle_root: {_target_: custom_components.bundling.bundle_root}
 cohort:
   _target_: custom_components.bundling.Cohort
   dataset_dir: "@dataset_dir"
@@ -57,18 +58,21 @@ output:
   inputs: {data: "@cohort"}
   output_dir: "@output_dir"
   overwrite: "@overwrite"
-  stages_share: [slice_bundle, folds, budget, max_iterations, simulate_site]
+  stages_share: [volume_bundle, slice_bundle, folds, budget, max_iterations, simulate_site]
 design:
   _target_: custom_components.studies.AnnotationDesign
   bundle_root: "@bundle_root"
   cohort: "@cohort"
   folds: "@folds"
   source_dir: "@source_dir"
+  volume_bundle: "@volume_bundle"
+  published: $@methods in list(@presets)
   shared:
     dataset_dir: "@dataset_dir"
     label_scheme: "@label_scheme"
     sequence_order: "@sequence_order"
     allow_missing: "@allow_missing"
+    accept_cases: "@accept_cases"
     simulate_site: "@simulate_site"
     overwrite: "@overwrite"
     device: "@device"
@@ -87,7 +91,4 @@ study:
   seeds: "@seeds"
   first_seed: "@seed"
   folds: "@folds"
-
-run:
-  - _target_: custom_components.bundling.launch
-    engine: study
+run: [{_target_: custom_components.bundling.launch, engine: study}]

@@ -5,13 +5,13 @@ dataset_dir: null         # the site's scans; without it, generated phantoms wit
 annotations_dir: null     # the corrected drafts; default: <output_dir>/annotations. Labelled cases simulate them
 output_dir: null          # default: a folder in outputs/site_adaptation
 volume_bundle: null       # the 3-D model's bundle folder; default: vista_tta's own
-slice_bundle: null        # the 2-D model's bundle folder; default: sfada_net's own
+slice_bundle: null        # a 2-D model's folder, such as sfada_net: adapt that by Mean Teacher, as the paper does
 method: vista             # the test-time adaptation
 selector: rugs            # any method of rugs_selection
-budget: 0.05              # a fraction of the slices that hold brain, a count, or all
+budget: null              # a fraction of the slices, a count, or all; default: one a case, or with slice_bundle 0.05
 round: null               # the number of the next round asks for it
-max_iterations: null      # of Mean Teacher; default: that of adapt.yaml
-unsupervised_weight: null # likewise
+max_iterations: null      # of adaptation on the annotations; default: that of adapt.yaml
+unsupervised_weight: null # of Mean Teacher, with slice_bundle
 output_scheme: brats2023  # the values written in masks and drafts
 label_scheme: null        # what label values mean; default: from dataset.json, or names and values
 sequence_order: null      # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR

@@ -9,6 +9,7 @@ folds: 1                  # the number of separate streams that the cases are sp
 label_scheme: null        # what label values mean; default: from dataset.json, or names and values
 sequence_order: null      # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false      # use a case that lacks one sequence, if the model copes
+accept_cases: null        # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null       # for experiments: shift the scans first, as at low_field, thick, noisy, ...
 overwrite: false          # repeat what is finished, and replace the results in output_dir
 device: auto              # auto, cpu, cuda or cuda:N
@@ -33,8 +34,7 @@ presets:
     no_mirrors: {method: vista, inferer#mirrors: 0}
     no_guard: {method: vista, inferer#guard_margin: 1}
 
-bundle_root:
-  _target_: custom_components.bundling.bundle_root
+bundle_root: {_target_: custom_components.bundling.bundle_root}
 cohort:
   _target_: custom_components.bundling.Cohort
   dataset_dir: "@dataset_dir"
@@ -57,6 +57,7 @@ design:
     label_scheme: "@label_scheme"
     sequence_order: "@sequence_order"
     allow_missing: "@allow_missing"
+    accept_cases: "@accept_cases"
     simulate_site: "@simulate_site"
     overwrite: "@overwrite"
     device: "@device"
@@ -71,7 +72,4 @@ study:
   seeds: "@seeds"
   first_seed: "@seed"
   folds: "@folds"
-
-run:
-  - _target_: custom_components.bundling.launch
-    engine: study
+run: [{_target_: custom_components.bundling.launch, engine: study}]
