@@ -79,8 +79,8 @@ class RunFolder:
         described = {key: item.describe() for key, item in inputs.items()}
         if not grows:
             described["data"] |= {"sha256": self.cohort.content_hash(), "processes": distributed.processes()}
-        counted = config if stages_share is None else {key: config.get(key) for key in stages_share}
-        identity = [name, described | ({"data": None} if grows else {}), deciding(counted, grows)]
+        counted = deciding(config, grows) if stages_share is None else {key: config.get(key) for key in stages_share}
+        identity = [name, described | ({"data": None} if grows else {}), counted]
         self.fingerprint = digest(identity)
 
         packages = {package: version(package) for package in ("monai", "torch", "numpy", "nibabel")}

@@ -55,10 +55,10 @@ class AdaptedBundle:
         if not new:
             return
         logger.info("Learning from the site's %d new cases, without labels.", len(new))
-        images = (Learnable(cases, engine.dataset.transform, itemgetter("image")) for cases in (new, earlier))
+        fresh, known = (Learnable(cases, engine.dataset.transform, itemgetter("image")) for cases in (new, earlier))
         attempt = digest([self.output.fingerprint, [key for _, key in keys], engine.studied])
         handlers = [Resume(self.output, name=attempt), Progress("learning", "step")]
-        learning = learn_site(self.adapter, self.model.network, *images, handlers=handlers)
+        learning = learn_site(self.adapter, self.model.network, fresh, known, handlers)
         if learning.note:
             logger.warning("Note: %s.", learning.note)
         engine.studied = sorted({*engine.studied, *(key for _, key in keys)})

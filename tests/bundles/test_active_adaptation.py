@@ -20,6 +20,7 @@ from tests.support import (
     mean_dice,
     needs_cuda,
     run,
+    save,
     table,
     voxels,
     weights,
@@ -35,7 +36,7 @@ def site(phantoms):
 @pytest.fixture
 def adapting(site, phantoms):
     run("rugs_selection", **site, output_dir="chosen", budget=8)
-    small = {"max_iterations": 4, "trainer#labelled_batch": 2, "trainer#unlabelled_batch": 2}
+    small = {"max_iterations": 4, "verdict": False, "trainer#labelled_batch": 2, "trainer#unlabelled_batch": 2}
     return site | small | {"selection": "chosen/selection.csv", "annotations_dir": phantoms}
 
 
@@ -70,7 +71,7 @@ def test_training_writes_a_bundle_that_selects_and_segments(phantoms, tmp_path, 
 
 def test_a_model_of_the_other_kind_is_refused(trained, site):
     with pytest.raises(SystemExit, match="holds a 3-D model"):
-        run("rugs_selection", **site | {"source_bundle": trained / "bundle"})
+        run("sfada_net", **site | {"source_bundle": trained / "bundle"})
 
 
 @pytest.mark.parametrize("method", ["rugs", "stdr"])
@@ -79,7 +80,7 @@ def test_selection_takes_its_share_of_the_brain_and_drafts_the_prediction(site, 
     run("sfada_net", **site, output_dir="whole")
     pool = sum(voxels(path).any(axis=(0, 1)).sum() for path in phantoms.glob("*/*-t1c.nii.gz"))
     rows, picks = table(tmp_path / "out/selection.csv"), chosen(tmp_path / "out")
-    assert list(rows[0]) == ["rank", "case", "axis", "slice", "score", "done"]
+    assert list(rows[0]) == ["rank", "case", "axis", "slice", "score", "done", "round"]
     assert len(set(picks)) == len(rows) == round(0.05 * pool)
     for case in {case for case, _ in picks}:
         expected = voxels(tmp_path / f"whole/masks/{case}.nii.gz") * [(case, z) in picks for z in range(40)]
@@ -130,14 +131,19 @@ def test_work_on_drafts_is_never_overwritten(adapting, site, tmp_path):
     assert draft.read_text() == "an hour's work"
 
 
-def test_adaptation_sees_no_label_outside_the_selection(adapting, phantoms, tmp_path):
+@pytest.mark.parametrize("bundle", ["sfada_net", "source_unet"])
+def test_adaptation_sees_no_label_outside_the_selection(adapting, trained, phantoms, tmp_path, bundle):
+    if bundle == "source_unet":
+        adapting = {key: value for key, value in adapting.items() if not key.startswith(("trainer#", "verdict"))}
+        adapting["source_bundle"] = trained / "bundle"
     data, picks = shutil.copytree(phantoms, tmp_path / "data"), chosen(tmp_path / "chosen")
     for path in data.glob("*/*-seg.nii.gz"):
         spoilt = np.where([(path.parent.name, z) in picks for z in range(40)], voxels(path), 3).astype(np.uint8)
         nib.save(nib.Nifti1Image(spoilt, nib.load(path).affine), path)
-    run("sfada_net", "adapt", **adapting, output_dir="clean")
-    run("sfada_net", "adapt", **adapting | {"dataset_dir": data, "annotations_dir": data, "output_dir": "spoilt"})
+    run(bundle, "adapt", **adapting, output_dir="clean")
+    run(bundle, "adapt", **adapting | {"dataset_dir": data, "annotations_dir": data, "output_dir": "spoilt"})
     torch.testing.assert_close(weights(tmp_path / "spoilt/bundle"), weights(tmp_path / "clean/bundle"), rtol=0, atol=0)
+    assert table(tmp_path / "spoilt/curves.csv") == table(tmp_path / "clean/curves.csv") != []
 
 
 def test_untouched_drafts_do_not_start_an_adaptation(adapting):
@@ -171,31 +177,48 @@ def test_adaptation_improves_the_model(adapting, site, tmp_path, device):
     assert mean_dice(tmp_path / "after") > mean_dice(tmp_path / "before") + 0.03
 
 
-def test_the_chain_stops_for_annotation_and_goes_on(trained, phantoms, tmp_path, capsys):
-    settings = {"dataset_dir": phantoms, "volume_bundle": trained / "bundle", "budget": 6}
+@pytest.mark.parametrize("dimensions", [3, 2])
+def test_the_chain_stops_for_annotation_and_continues(trained, slice_model, phantoms, tmp_path, capsys, dimensions):
+    settings = {"dataset_dir": phantoms, "volume_bundle": trained / "bundle", "max_iterations": 3}
+    settings |= {"slice_bundle": slice_model} if dimensions == 2 else {}
     run("site_adaptation", "workflow", **settings)
     (out,) = (tmp_path / "outputs/site_adaptation").iterdir()
-    assert "annotate the 6 slices" in capsys.readouterr().out
+    picks = chosen(out / "selection")
+    assert f"annotate the {len(picks)} slices" in capsys.readouterr().out
+    assert sorted(case[-1] for case, _ in picks) == ["0", "1", "2"] if dimensions == 3 else len(picks) == 5
     assert len(masks(out / "vista")) == 3
     assert "Waiting for annotations" in (out / "report.html").read_text()
     assert not (out / "adaptation").exists()
 
-    def written(*stages):
-        return [(out / stage / "run.json").stat().st_mtime_ns for stage in stages]
+    def written(*names):
+        return [(out / name).stat().st_mtime_ns for name in names]
 
-    early, picks, counts = written("vista", "selection"), chosen(out / "selection"), []
+    early, counts = written("vista/masks/phantom-010.nii.gz", "selection/selection.csv"), []
     for case in sorted({case for case, _ in picks})[:2]:
-        shutil.copy(phantoms / case / f"{case}-seg.nii.gz", out / "annotations" / f"{case}.nii.gz")
-        run("site_adaptation", "workflow", **settings, max_iterations=3)
-        counts.append(json.loads((out / "adaptation/run.json").read_text())["annotations"]["annotated"])
+        path = out / f"selection/drafts/{case}.nii.gz"
+        values, slices = voxels(path).copy(), [index for name, index in picks if name == case]
+        values[18:22, 20:24, slices] = 1
+        save(out / "annotations" / path.name, values, nib.load(path).affine)
+        run("site_adaptation", "workflow", **settings)
+        record = json.loads((out / "adaptation/run.json").read_text())
+        counts.append(record["annotations"]["annotated"])
+        np.testing.assert_array_equal(masks(out / "final")[path.name][..., slices], values[..., slices])
     assert 0 < counts[0] < counts[1]
-    late = written("adaptation", "final")
-    run("site_adaptation", "workflow", **settings, max_iterations=3)
-    assert written("vista", "selection", "adaptation", "final") == early + late
+    assert (record["model"]["spatial_dims"], record["verdict"]["use_after"]) == (dimensions, False)
+    for page in ((out / "report.html").read_text(), (out / "adaptation/bundle/docs/README.md").read_text()):
+        assert record["verdict"]["sentence"] in page
+    assert record["verdict"]["sentence"] in capsys.readouterr().out
+
+    late = written("adaptation/run.json", "final/masks/phantom-010.nii.gz")
+    run("site_adaptation", "workflow", **settings)
+    assert written("vista/masks/phantom-010.nii.gz", "selection/selection.csv") == early
+    run("site_adaptation", "workflow", **settings, round=2)
+    assert written("adaptation/run.json", "final/masks/phantom-010.nii.gz") == late
+    run("site_adaptation", "workflow", **settings, overwrite=True)
+    assert chosen(out / "selection")[: len(picks)] == picks
+    assert len(chosen(out / "selection")) == 2 * len(picks)
     assert list(out.parent.iterdir()) == [out]
-    with pytest.raises(SystemExit, match="belongs to the selection"):
-        run("site_adaptation", "workflow", **settings | {"budget": 9, "output_dir": out, "overwrite": True})
-    assert len(masks(out / "final")) == 3
+    assert len(masks(out / "final")) == len(table(out / "cases.csv")) == 3
     assert "Before adaptation" in (out / "report.html").read_text()
 
 

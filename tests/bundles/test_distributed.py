@@ -49,11 +49,12 @@ def torchrun(folder, *arguments):
 @pytest.fixture(scope="module")
 def jobs(trained, slice_model, phantoms):
     volume, slices = ({"dataset_dir": phantoms, "source_bundle": model} for model in (trained / "bundle", slice_model))
-    adapting = {"selection": "selected", "annotations_dir": phantoms, "max_iterations": 3}
+    adapting = {"selection": "selected", "annotations_dir": phantoms, "max_iterations": 3, "verdict": False}
     training = {"dataset_dir": phantoms, "max_epochs": 2, "batch_size": 1, **TINY_UNET}
     return {
         "episodic": (["vista_tta", "inference", "evaluate"], volume | {"episodic": True}),
-        "continual": (["vista_tta"], volume),
+        "continual": (["vista_tta"], volume | {"method": "tent"}),
+        "site": (["vista_tta"], volume),
         "alone": (["sfada_net"], slices | {"dataset_dir": phantoms / "phantom-010"}),
         "selected": (["rugs_selection"], slices | {"budget": 4}),
         "trained": (["source_unet", "train", "multi_gpu_train"], training),
@@ -79,11 +80,11 @@ def _one_thread():
     torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize("job", ["episodic", "alone", "selected"])
+@pytest.mark.parametrize("job", ["episodic", "site", "alone", "selected"])
 def test_shards_merge_into_a_single_process_result(together, jobs, tmp_path, job):
     run(*jobs[job][0], **jobs[job][1], output_dir="single")
     assert_same_results(tmp_path / "single", together / job)
-    assert (together / job / "report.html").read_text().count("<img") == {"episodic": 3, "alone": 1, "selected": 4}[job]
+    assert (together / job / "report.html").read_text().count("<img") == {"alone": 1, "selected": 4}.get(job, 3)
 
 
 def test_each_process_is_its_own_stream_and_the_bundle_is_the_first_ones(together, jobs, tmp_path):

@@ -9,6 +9,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 
 from custom_components.cases import write_phantoms
 from custom_components.handlers import SegmentationResults
@@ -51,7 +52,7 @@ def test_the_documented_command(tmp_path):
         assert set(np.unique(mask)) == {0, 1, 2, 3}
         assert (mask != truth).sum() < 0.5 * (truth > 0).sum()
     report = (output / "report.html").read_text()
-    assert all(text in report for text in ("generated phantoms", "Before adaptation", "Disagreement", "HD95"))
+    assert all(text in report for text in ("generated phantoms", "Before adaptation", "Uncertainty", "HD95"))
     assert not re.search(r"(src|href)=\"(?!data:|#)", report)
     assert json.loads((output / "run.json").read_text())["format_version"] == 2
 
@@ -128,8 +129,8 @@ def test_an_interrupted_stream_ends_like_an_unbroken_one(quick, tmp_path, monkey
     assert len(table(tmp_path / "out/cases.csv")) == 3
 
 
-@pytest.mark.parametrize("settings", [{"method": "vista"}, PAPER])
-def test_going_on_from_yesterdays_bundle_is_one_long_run(quick, phantoms, tmp_path, settings):
+def test_a_stream_that_continues_from_yesterdays_bundle_is_one_long_run(quick, phantoms, tmp_path):
+    settings = PAPER
     shutil.copytree(phantoms, "monday", ignore=shutil.ignore_patterns("*012*"))
     run("vista_tta", **quick | settings)
     run("vista_tta", **quick | settings | {"dataset_dir": "monday", "output_dir": "first"})
@@ -137,6 +138,44 @@ def test_going_on_from_yesterdays_bundle_is_one_long_run(quick, phantoms, tmp_pa
     run("vista_tta", **settings, **tuesday)
     torch.testing.assert_close(masks(tmp_path / "first") | masks(tmp_path / "second"), masks(tmp_path / "out"))
     torch.testing.assert_close(weights(tmp_path / "second/bundle"), weights(tmp_path / "out/bundle"), rtol=0, atol=0)
+
+
+def test_vista_learns_the_site_first_and_then_only_from_new_cases(quick, phantoms, tmp_path):
+    data = shutil.copytree(phantoms, tmp_path / "data")
+    run("vista_tta", **quick | {"dataset_dir": data})
+    first, learnt = masks(tmp_path / "out"), weights(tmp_path / "out/bundle")
+    run("source_unet", dataset_dir=data, source_bundle="out/bundle", output_dir="plain")
+    torch.testing.assert_close(masks(tmp_path / "plain"), first)
+    run("vista_tta", **quick | {"dataset_dir": data})
+    torch.testing.assert_close(weights(tmp_path / "out/bundle"), learnt, rtol=0, atol=0)
+    write_case(data, "z-{}.nii.gz")
+    run("vista_tta", **quick | {"dataset_dir": data})
+    assert [row["model"].partition("+")[2] for row in table(tmp_path / "out/cases.csv")] == ["vista@3"] * 3 + [
+        "vista@4"
+    ]
+    assert any(not torch.equal(value, learnt[name]) for name, value in weights(tmp_path / "out/bundle").items())
+
+
+@pytest.mark.parametrize(("method", "said"), [("vista", "rolled back"), ("tent", "adaptation (lost|grew)")])
+def test_a_collapse_is_undone_or_reported(quick, tmp_path, method, said):
+    run("source_unet", **quick | {"output_dir": "source"})
+    run("vista_tta", **quick, method=method, learning_rate=5, steps=10)
+    rows = table(tmp_path / "out/cases.csv")
+    assert re.search(said, rows[-1]["message"])
+    if method == "vista":
+        torch.testing.assert_close(masks(tmp_path / "out"), masks(tmp_path / "source"))
+    else:
+        assert rows[-1]["review"] == "yes"
+
+
+def test_the_uncertainty_map_lies_on_the_masks_grid_and_follows_its_edges(quick, tmp_path):
+    write_case(tmp_path / "data", edit=lambda image: image.as_reoriented([[2, -1], [0, -1], [1, 1]]))
+    run("source_unet", **quick | {"dataset_dir": "data"})
+    mask, doubt = (nib.load(tmp_path / f"out/{name}/case.nii.gz") for name in ("masks", "uncertainty"))
+    np.testing.assert_array_equal(doubt.affine, mask.affine)
+    near, percent = ndimage.binary_dilation(mask.get_fdata() > 0, iterations=2), doubt.get_fdata()
+    assert 50 < percent.max() <= 100
+    assert percent[near].mean() > 10 * percent[~near].mean()
 
 
 def test_case_names_stay_text(quick, tmp_path):

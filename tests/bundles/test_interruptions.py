@@ -76,7 +76,7 @@ def assert_whole_files(folder):
 @pytest.fixture
 def jobs(trained, slice_model, phantoms):
     volume, slices = ({"dataset_dir": phantoms, "source_bundle": model} for model in (trained / "bundle", slice_model))
-    chain = {"volume_bundle": trained / "bundle", "slice_bundle": slice_model, "budget": 3, "max_iterations": 2}
+    chain = {"volume_bundle": trained / "bundle", "budget": 3, "max_iterations": 2}
     small = {"max_iterations": 26, "trainer#labelled_batch": 1, "trainer#unlabelled_batch": 1}
     return {
         "vista": (("vista_tta", "inference", "evaluate"), volume),

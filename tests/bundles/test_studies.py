@@ -71,6 +71,20 @@ def test_the_annotation_study_scores_only_unseen_cases(four, slice_model, tmp_pa
     assert (fresh["data"]["cases"], fresh["model"]["history"], fresh["model"]["network_def"]["width"]) == (2, [], 2)
 
 
+@pytest.mark.parametrize("folds", [1, 2])
+def test_the_annotation_study_follows_the_chain_with_the_3d_model(four, trained, tmp_path, folds):
+    methods = ["source_only", "label_free", "random", "rugs", "full"]
+    settings = {"dataset_dir": four, "volume_bundle": trained / "bundle", "folds": folds, "max_iterations": 2}
+    run("site_adaptation", "compare", **settings, methods=methods, output_dir="out")
+    assert [(row["method"], row["cases"]) for row in table(tmp_path / "out/comparison.csv")] == [
+        (m, "4") for m in methods
+    ]
+    assert len(list(tmp_path.glob("out/trials/vista_*"))) == folds
+    annotated = [case for case, _ in chosen(tmp_path / f"out/trials/rugs_seed0_fold0of{folds}/selection")]
+    tested = {row["case"] for row in table(tmp_path / "out/scores.csv") if row["fold"] == "0"}
+    assert (len(annotated), len(set(annotated) & tested)) == ((4, 4) if folds == 1 else (2, 0))
+
+
 def test_a_backbone_is_trained_once_for_all_folds(four, phantoms, tmp_path):
     training = {
         "network_def#channels": [4, 8],
