@@ -95,6 +95,7 @@ def sample(
     """Up to ``count`` of ``images``, as batches of one, with the device and type of ``like``."""
     chosen = rng.permutation(len(images))[:count].tolist()
     for image in tqdm(runtime.one_ahead(images[row] for row in chosen), "labelling", len(chosen), unit="case", delay=2):
+        runtime.release_freed_memory()
         if image is not None:
             yield runtime.channels_last(image.as_subclass(torch.Tensor)[None].to(like))
 

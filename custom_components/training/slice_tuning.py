@@ -68,6 +68,7 @@ def learn_annotations(
     with ExampleStore() as examples:
         cases = runtime.one_ahead(annotated[row] for row in range(len(annotated)))
         for case in tqdm(cases, "reading", len(annotated), unit="case", delay=2):
+            runtime.release_freed_memory()
             if case is not None and case.known.any():
                 targets = to_regions(case.levels[None, None])[0].float()
                 examples.add(Example(case.image.as_subclass(torch.Tensor), targets, ANNOTATED * case.known[None]))
@@ -109,6 +110,7 @@ def _schedule(
 def _score(network: nn.Module, examples: ExampleStore, rows: Sequence[int]) -> list[float]:
     like, fast, scores = next(network.parameters()), runtime.for_inference(network), []
     for row in rows:
+        runtime.release_freed_memory()
         image, targets, trust = examples.read(row, WHOLE, like.device)
         logits, known = runtime.forward(fast, image[None].to(like))[0], trust[0] == ANNOTATED
         scores.append(annotated_dice(logits[:, known], targets[:, known].sum(dim=0)))
