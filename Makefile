@@ -1,9 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 LABEL_VENV ?= .venv-label
+# For test-newest and test-lowest: a version, which uv finds or downloads, or the path of a Python.
+NEWEST_PYTHON ?= 3.15
+OLDEST_PYTHON ?= 3.11
+NEWEST_VENV ?= .venv-newest
+LOWEST_VENV ?= .venv-lowest
 BIN := $(VENV)/bin
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install install-label demo test test-label test-wheel lint
+.PHONY: install install-label demo test test-demo test-label test-wheel test-newest test-lowest lint
 
 install: $(VENV)/.installed
 
@@ -25,7 +31,24 @@ demo: install
 	$(BIN)/python -m monai.bundle run --config_file bundles/vista_tta/configs/inference.yaml
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(IN_PARALLEL)
+
+test-demo: install
+	$(BIN)/python -m pytest tests/demo/test_*.py
+
+# The demo and the bundles, on the newest Python that torch supports.
+test-newest: install
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) $(NEWEST_VENV)
+	$(BIN)/uv pip install --quiet --python $(NEWEST_VENV) -r requirements.txt
+	$(NEWEST_VENV)/bin/python -m pytest tests/demo/test_*.py
+	OMP_NUM_THREADS=1 $(NEWEST_VENV)/bin/python -m pytest $(IN_PARALLEL) tests/bundles
+
+# The demo, and every bundle's main job, with the lowest versions that pyproject.toml admits.
+test-lowest: install
+	$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) $(LOWEST_VENV)
+	$(BIN)/uv pip install --quiet --python $(LOWEST_VENV) --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(LOWEST_VENV) hypothesis pytest
+	$(LOWEST_VENV)/bin/python -m pytest tests/demo/test_*.py tests/bundles/test_targets.py tests/bundles/test_stored.py
 
 test-label: install-label
 	$(LABEL_VENV)/bin/python -m pytest tests/label/test_*.py
@@ -37,3 +60,4 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -26,8 +26,8 @@ from custom_components.runtime.memory import channels_last
 THRESHOLD = -4.0
 #: What a box costs whatever its size, in multiply-adds: oneDNN compiles a kernel for each new shape.
 _OVERHEAD = 1e9
-#: The first block takes this many planes at a time, which halves the peak memory.
-_SLAB = 48
+#: The most voxels that a block takes at a time. Large temporary maps of ever other sizes would fragment the heap.
+_MOST_VOXELS = 2**20
 #: A smaller volume is not worth screening.
 FEWEST_VOXELS = 64**3
 
@@ -47,14 +47,15 @@ def can_screen(network: nn.Module) -> bool:
 class ScreenedDynUNet(nn.Module):
     """Gives ``network``'s logits in and around tumour, and an estimate far below zero elsewhere. Only on a CPU.
 
-    The boxes always hold a rim of voxels that the estimate ruled out. If one of those turns out to be tumour, the estimate does
-    not suit this network or scan, and the whole volume is computed.
+    The boxes always hold a rim of voxels that the estimate ruled out. If one of those turns out to be tumour, the
+    estimate does not suit this network or scan, and the whole volume is computed.
     """
 
     def __init__(self, network: DynUNet) -> None:
         super().__init__()
         self.network: Any = network
         self.estimator = _pointwise(self.network.upsamples[-1])
+        self._space = torch.empty(0)
 
     def forward(self, images: Tensor) -> Tensor:
         if not images.is_cpu or images[0, 0].numel() < FEWEST_VOXELS:
@@ -64,7 +65,7 @@ class ScreenedDynUNet(nn.Module):
 
     def _segment(self, image: Tensor) -> Tensor:
         network = self.network
-        skips = [_in_slabs(network.input_block, image)]
+        skips = [self._first_maps(image)]
         for block in network.downsamples:
             skips.append(block(skips[-1]))
         coarse = network.bottleneck(skips[-1])
@@ -91,19 +92,6 @@ class ScreenedDynUNet(nn.Module):
                 return network.output_block(last(coarse, fine))
             logits[_finer(box, steps)] = exact
         return logits
-
-
-def _in_slabs(block: Any, image: Tensor) -> Tensor:
-    """``block(image)``, for a block without a stride."""
-    reach, size, output = _reach(block), image.shape[2], None
-    for start in range(0, size, _SLAB):
-        first = max(start - reach, 0)
-        part = block(channels_last(image[:, :, first : start + _SLAB + reach]))
-        if output is None:
-            output = part.new_empty(1, *image.shape[2:], part.shape[1]).movedim(-1, 1)
-        output[:, :, start : start + _SLAB] = part[:, :, start - first :][:, :, :_SLAB]
-    assert output is not None
-    return output
 
 
 def _reach(block: Any) -> int:

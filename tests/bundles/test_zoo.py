@@ -10,7 +10,6 @@ import zipfile
 
 import monai.bundle
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
