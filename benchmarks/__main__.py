@@ -1,7 +1,7 @@
 """Time every feature through every interface, each beside its plain MONAI equivalent or its floor.
 
     python -m benchmarks
-    python -m benchmarks --small LABELLED_2MM --large LABELLED_1MM --parts runner,case
+    python -m benchmarks --large LABELLED_1MM --parts runner,case
 
 Without folders it makes phantoms. The part `label` needs MONAI Label's environment.
 """
@@ -19,8 +19,9 @@ from custom_components.cases import find_cases, write_phantoms
 SPELLINGS = {"T1": "t1n", "T1c": "t1c", "T2": "t2w", "FLAIR": "t2f"}
 #: Each part, whether it reads labels, and the sizes on which it differs.
 PARTS = {
-    "runner": (interfaces.through_runner, False, ("small", "large")),
-    "case": (stages.one_case, True, ("small", "large")),
+    "runner": (interfaces.through_runner, False, ("large",)),
+    "bundles": (interfaces.other_bundles, False, ("large",)),
+    "case": (stages.one_case, True, ("large",)),
     "selection": (stages.selection, False, ("small", "large")),
     "adapters": (stages.adapters, False, ("small",)),
     "training": (stages.training, True, ("training",)),
@@ -36,7 +37,7 @@ def linked(source: Path, folder: Path, count: int, labels: bool) -> Path:
         files = {SPELLINGS[sequence]: image.path for sequence, image in case.images.items()}
         (folder / name).mkdir(parents=True)
         for word, path in (files | ({"seg": case.label} if labels else {})).items():
-            (folder / name / f"{name}-{word}.nii.gz").symlink_to(path)
+            (folder / name / f"{name}-{word}.nii.gz").symlink_to(path.resolve())
     return folder
 
 

@@ -3,30 +3,45 @@
 import shutil
 from pathlib import Path
 
-from benchmarks.timing import BUNDLES, row, runner, seconds
+import torch
+
+from benchmarks.timing import BUNDLES, Process, row, runner, seconds
 from custom_components.bundling.pack import pack
 from custom_components.cases import find_cases
 from custom_components.files import read_json
+from custom_components.runtime import precision
 
 STOCK = Path(__file__).with_name("stock.yaml")
 NAMES = ("source_unet", "vista_tta", "sfada_net", "rugs_selection")
 
 
 def through_runner(scans: Path, scratch: Path) -> None:
-    """Start-up is a whole command less its work on the cases. The stock pipeline gets its best number of workers."""
+    """A case from files to files, unadapted, without start-up. The stock pipeline gets its best number of workers.
+
+    Our start-up is the whole command less its work on the cases and the report. The stock one's is a run with no case.
+    """
     count, stock = len(find_cases(scans)), {"weights": BUNDLES / "source_unet/models/model.pt", "output_dir": scratch}
     (scratch / "empty").mkdir()
     idle = min(runner(STOCK, dataset_dir=scratch / "empty", num_workers=0, **stock).seconds for _ in range(2))
-    plain = min(runner(STOCK, dataset_dir=scans, num_workers=n, **stock).seconds for n in range(min(count, 3)))
-    for name in NAMES:
-        whole = runner(BUNDLES / name / "configs/inference.yaml", dataset_dir=scans, output_dir=scratch / name)
-        work, peak = read_json(scratch / name / "run.json")["seconds"], f"(peak {whole.peak_gb:.1f} GB)"
-        if name == "source_unet":
-            row(f"runner: {name}, {count} cases, all told", whole.seconds, plain, "stock MONAI")
-            row("runner: start-up and exit", whole.seconds - work, idle, "stock MONAI")
-            row(f"runner: {name}, a case", work / count, (plain - idle) / count, "stock MONAI", peak)
-        else:
-            row(f"runner: {name}, a case", work / count, note=peak)
+    plain = min(runner(STOCK, dataset_dir=scans, num_workers=n, **stock) for n in range(min(count, 2)))
+    whole, work = _run("source_unet", scans, scratch)
+    peaks = f"(peak {whole.peak_gb:.2f} GB, stock {plain.peak_gb:.2f} GB; {precision(torch.device('cpu'))})"
+    row("runner: a case, files to files", work / count, (plain.seconds - idle) / count, "stock MONAI", peaks)
+    row("runner: start-up and exit", whole.seconds - work, idle, "stock MONAI")
+    row(f"runner: {count} cases, all told", whole.seconds, plain.seconds, "stock MONAI")
+
+
+def other_bundles(scans: Path, scratch: Path) -> None:
+    for name in NAMES[1:]:
+        whole, work = _run(name, scans, scratch)
+        row(f"runner: {name}, a case", work / len(find_cases(scans)), note=f"(peak {whole.peak_gb:.2f} GB)")
+
+
+def _run(name: str, scans: Path, scratch: Path) -> tuple[Process, float]:
+    whole = runner(
+        BUNDLES / name / "configs/inference.yaml", dataset_dir=scans, output_dir=scratch / name, device="cpu"
+    )
+    return whole, read_json(scratch / name / "run.json")["seconds"]
 
 
 def through_label(scans: Path, scratch: Path) -> None:

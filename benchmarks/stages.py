@@ -26,7 +26,8 @@ from custom_components.reports import case_figure
 from custom_components.runtime import channels_last
 from custom_components.selection import SELECTORS, create_selector
 from custom_components.selection.inferer import FeatureInferer
-from custom_components.transforms import ToMaskd
+from custom_components.transforms import ToMaskd, segment
+from custom_components.transforms.dictionary import mask_values
 from custom_components.tta import METHODS, create_adapter
 from custom_components.workflows.stages import stage_parser
 from tests.reference.sfada_net import PlainSFADANet
@@ -51,7 +52,7 @@ def one_case(scans: Path, scratch: Path) -> None:
 
     (image, placement), adapter = model.grid(scan), create_adapter("none")
     row(
-        "U-Net",
+        "network",
         seconds(lambda: adapter(image[None], model.network)),
         seconds(lambda: model.network(image[None])),
         "as it is",
@@ -62,16 +63,17 @@ def one_case(scans: Path, scratch: Path) -> None:
     plain = seconds(lambda: after({"image": source, "pred": logits.clone()}, end=4))
     row("back to the input's grid", seconds(lambda: ToMaskd()(data)), plain, "Invertd")
     result, mask = ToMaskd()(data), after({"image": source, "pred": logits.clone()}, end=4)["pred"]
-    np.testing.assert_equal(mask.shape[1:], result["pred"].shape)
-    ours = seconds(lambda: write_nifti(scratch / "mask.nii.gz", result["pred"], scan.geometry.header))
+    np.testing.assert_equal(mask.shape, result["pred"].shape)
+    ours = seconds(lambda: write_nifti(scratch / "mask.nii.gz", mask_values(result), scan.geometry.header))
     row("writing", ours, seconds(lambda: after({"pred": mask}, start=4)), "SaveImaged")
 
-    found, truth, spacing = scan.uncrop(result["levels"]), read_label(case, scan.geometry), scan.geometry.spacing
+    levels = segment(data["pred"], scan, placement).numpy()
+    found, truth, spacing = scan.uncrop(levels), read_label(case, scan.geometry), scan.geometry.spacing
     pair = [to_regions(torch.from_numpy(levels.copy())[None, None]).byte() for levels in (found, truth)]
     np.testing.assert_allclose(list(score_regions(found, truth, spacing).values()), monai_scores(*pair, spacing), 1e-4)
     ours, plain = seconds(lambda: score_regions(found, truth, spacing)), seconds(lambda: monai_scores(*pair, spacing))
     row("scoring", ours, plain, "MONAI's metrics, with equal values")
-    row("a case's picture", seconds(lambda: case_figure(scan.image.numpy(), spacing, {"after": result["levels"]}, {})))
+    row("a case's picture", seconds(lambda: case_figure(scan.image.numpy(), spacing, {"after": levels}, {})))
 
 
 def monai_scores(found: torch.Tensor, truth: torch.Tensor, spacing: tuple[float, ...]) -> np.ndarray:
@@ -113,7 +115,7 @@ def training(scans: Path, scratch: Path) -> None:
     """Steps of the bundles' own engines, with the share of them that is spent waiting for a batch."""
     for bundle in ("source_unet", "sfada_net"):
         settings = {"dataset_dir": scans, "output_dir": scratch / bundle, "val_interval": 999}
-        parser = stage_parser(BUNDLES / bundle, ["train"], settings)
+        parser = stage_parser(BUNDLES / bundle, ["train", "cpu"] if bundle == "source_unet" else ["train"], settings)
         step, waiting = _steps(parser.get_parsed_content("train#trainer"))
         row(
             f"training step: {bundle}",

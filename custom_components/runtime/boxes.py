@@ -7,15 +7,15 @@ import numpy as np
 Box = tuple[slice, ...]
 
 
-def cover(marked: np.ndarray, margin: int, overhead: int) -> list[Box]:
+def cover(marked: np.ndarray, margin: int, overhead: int, largest: float = math.inf) -> list[Box]:
     """Disjoint boxes that hold every marked voxel, found by halving for as long as that lowers the cost.
 
-    A box costs its volume with a ``margin`` all round, plus ``overhead``.
+    A box costs its volume with a ``margin`` all round, plus ``overhead``. None has over ``largest`` voxels.
 
     >>> cover(np.array([0, 1, 1, 0, 0, 0, 0, 0, 0, 1], bool), margin=1, overhead=1)
     [(slice(1, 3, None),), (slice(9, 10, None),)]
     """
-    return _cheapest(marked, tuple(slice(0, side) for side in marked.shape), margin, overhead)[1]
+    return _cheapest(marked, tuple(slice(0, side) for side in marked.shape), margin, overhead, largest)[1]
 
 
 def widen(box: Box, margin: int, shape: tuple[int, ...]) -> Box:
@@ -25,20 +25,23 @@ def widen(box: Box, margin: int, shape: tuple[int, ...]) -> Box:
     )
 
 
-def _cheapest(marked: np.ndarray, within: Box, margin: int, overhead: int) -> tuple[int, list[Box]]:
+def _cheapest(marked: np.ndarray, within: Box, margin: int, overhead: int, largest: float) -> tuple[int, list[Box]]:
     if (box := _tighten(marked, within)) is None:
         return 0, []
     cost = math.prod(side.stop - side.start for side in widen(box, margin, marked.shape)) + overhead
     axis = max(range(len(box)), key=lambda axis: box[axis].stop - box[axis].start)
     start, stop = box[axis].start, box[axis].stop
-    if cost <= 2 * overhead or stop - start == 1:
+    fits = marked[box].size <= largest
+    if (fits and cost <= 2 * overhead) or stop - start == 1:
         return cost, [box]
     middle = (start + stop) // 2
     (first_cost, first), (second_cost, second) = (
-        _cheapest(marked, (*box[:axis], half, *box[axis + 1 :]), margin, overhead)
+        _cheapest(marked, (*box[:axis], half, *box[axis + 1 :]), margin, overhead, largest)
         for half in (slice(start, middle), slice(middle, stop))
     )
-    return (first_cost + second_cost, first + second) if first_cost + second_cost < cost else (cost, [box])
+    if fits and cost <= first_cost + second_cost:
+        return cost, [box]
+    return first_cost + second_cost, first + second
 
 
 def _tighten(marked: np.ndarray, within: Box) -> Box | None:

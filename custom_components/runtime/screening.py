@@ -83,7 +83,8 @@ class ScreenedDynUNet(nn.Module):
 
         margin = math.ceil(_reach(last.conv_block) / min(steps))
         work = math.prod(steps) * sum(weight.numel() for weight in last.conv_block.parameters())
-        for box in cover(ndimage.maximum_filter(marked, 3), margin, math.ceil(_OVERHEAD / work)):
+        largest = _MOST_VOXELS // (2 * math.prod(steps))  # The block's input has twice its output's channels.
+        for box in cover(ndimage.maximum_filter(marked, 3), margin, math.ceil(_OVERHEAD / work), largest):
             window = widen(box, margin, marked.shape)
             exact = network.output_block(last(channels_last(coarse[..., *window]), fine[_finer(window, steps)]))
             exact = exact[_finer(box, steps, origin=[side.start for side in window])]
@@ -92,6 +93,22 @@ class ScreenedDynUNet(nn.Module):
                 return network.output_block(last(coarse, fine))
             logits[_finer(box, steps)] = exact
         return logits
+
+    def _first_maps(self, image: Tensor) -> Tensor:
+        """The first block's output, by far the largest map, made in slabs. Each case overwrites the last one's."""
+        block, shape = self.network.input_block, image.shape[2:]
+        reach, planes = _reach(block), math.ceil(shape[0] / math.ceil(shape.numel() / _MOST_VOXELS))
+        for start in range(0, shape[0], planes):
+            first = max(start - reach, 0)
+            part = block(channels_last(image[:, :, first : start + planes + reach]))
+            if not start:
+                count = shape.numel() * part.shape[1]
+                if len(self._space) < count or self._space.dtype != part.dtype:
+                    with torch.inference_mode(False):
+                        self._space = torch.empty(count * 3 // 2, dtype=part.dtype)  # Untouched pages cost nothing.
+                maps = self._space[:count].view(1, *shape, -1).movedim(-1, 1)
+            maps[:, :, start : start + planes] = part[:, :, start - first :][:, :, :planes]
+        return maps
 
 
 def _reach(block: Any) -> int:

@@ -123,7 +123,8 @@ def check_run(options, written):
 
 
 def rows(path):
-    assert (found := table(path)), path
+    found = table(path)
+    assert found, path
     return found
 
 

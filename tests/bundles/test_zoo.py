@@ -72,10 +72,10 @@ def test_exports_give_the_networks_outputs(tmp_path, name, shape):
     files = {"config_file": str(root / "configs/inference.yaml"), "ckpt_file": str(root / "models/model.pt")}
     monai.bundle.ckpt_export("network_def", "model.ts", bundle_root=str(root), **files)
     monai.bundle.onnx_export("network_def", "model.onnx", input_shape=shape, use_trace=True, **files)
-    session = onnxruntime.InferenceSession("model.onnx")
     with torch.no_grad():
         expected = load_model(root).network(image)
         torch.testing.assert_close(torch.jit.load("model.ts")(image), expected, atol=2e-3, rtol=0)
+    session = pytest.importorskip("onnxruntime").InferenceSession("model.onnx")  # not built for every Python
     np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: image.numpy()})[0], expected, atol=2e-3)
 
 

@@ -39,7 +39,7 @@ def with_statistics(network):
 @pytest.fixture(autouse=True)
 def _screen_small_volumes(monkeypatch):
     torch.manual_seed(0)
-    for name, value in {"FEWEST_VOXELS": 0, "_OVERHEAD": 1e6, "_SLAB": 12}.items():
+    for name, value in {"FEWEST_VOXELS": 0, "_OVERHEAD": 1e6, "_MOST_VOXELS": 10_000}.items():
         monkeypatch.setattr(screening, name, value)
 
 
@@ -105,7 +105,8 @@ def test_screening_works_in_bfloat16():
 @given(arrays(bool, array_shapes(min_dims=3, max_dims=3, max_side=9)), st.integers(0, 2), st.integers(1, 30))
 def test_boxes_hold_every_marked_voxel_once(marked, margin, overhead):
     count = np.zeros(marked.shape, int)
-    for box in cover(marked, margin, overhead):
+    for box in cover(marked, margin, overhead, largest=40):
+        assert count[box].size <= 40
         count[box] += 1
     assert count.max() == marked.any()
     assert count[marked].all()
