@@ -81,7 +81,9 @@ def learn_site(
         rows = in_turn(range(len(examples)), max(round(share * adapter.steps * fresh), 1), rng)
         start = adapter.source if adapter.student is None else adapter.student
         tuner = PatchTuner(start, examples, rows, recipe, int(rng.integers(2**32)), handlers)
+        runtime.release_freed_memory()
         tuner.run()
+        runtime.release_freed_memory()
         adapter.setback = _judge(tuner.network, examples, checks, adapter.guard_margin)
     if not adapter.setback:
         adapter.adopt(tuner.network.state_dict())

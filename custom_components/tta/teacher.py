@@ -9,7 +9,7 @@ import torch
 
 from custom_components.imaging.shifts import weak_enhancement
 from custom_components.regions import SEQUENCES, nest
-from custom_components.tta.boxes import Box
+from custom_components.tta.boxes import WHOLE, Box
 from custom_components.tta.correction import correct
 from custom_components.tta.lfccs import AmplitudeSwap
 from custom_components.tta.losses import view_variance
@@ -54,22 +54,26 @@ class Teacher:
         self, network: Network, image: torch.Tensor, logits: torch.Tensor, box: Box, rng: np.random.Generator
     ) -> PseudoLabels:
         """The labels of ``image`` (1, 4, X, Y, Z), for which ``network`` gave ``logits``; ``box`` holds the tumour."""
-        anchor = nest(logits.sigmoid())
-        restored = image
+        probabilities, restored, seen = nest(logits.sigmoid()), image, box
+        anchor = probabilities[box].clone()
         if self.input_correction:
-            restored = brighten(correct(image, anchor[0, 2] > 0.5, self.voxel_mm), _BRIGHTENING)
+            corrected = correct(image, probabilities[0, 2] > 0.5, self.voxel_mm)
+            # Under noise or bias the source may have missed tumour outside the box.
+            restored, seen = brighten(corrected, _BRIGHTENING), box if corrected is image else WHOLE
         mirrors = MIRRORS[: self.mirrors] or ((),)
-        views = [network(restored.flip(axes)).sigmoid().flip(axes) for axes in mirrors]
-        probabilities = nest(torch.stack(views).mean(dim=0))
+        views = [network(restored[seen].flip(axes)).sigmoid().flip(axes) for axes in mirrors]
+        mean = nest(torch.stack(views).mean(dim=0))
         # Brightening T1c brings out the core, but can hide oedema that the plain image shows.
-        probabilities[:, 2].clamp_(min=anchor[:, 2])
+        mean[:, 2].clamp_(min=probabilities[seen][:, 2])
+        probabilities[seen] = mean
 
-        disagreement = torch.zeros_like(probabilities)
+        disagreement, trusted = torch.zeros_like(probabilities), torch.ones_like(logits[:, :1], dtype=torch.bool)
         if self.variance_gate:
-            swapped = self._cross_sequence_views(image[box], anchor[box], rng)
-            disagreement[box] = view_variance([anchor[box], *(nest(network(view).sigmoid()) for view in swapped)])
-        doubtful = (disagreement > self.variance_threshold) & ((probabilities - 0.5).abs() < _UNSURE)
-        return PseudoLabels(probabilities, ~doubtful.any(dim=1, keepdim=True), disagreement)
+            swapped = self._cross_sequence_views(image[box], anchor, rng)
+            disagreement[box] = variance = view_variance([anchor, *(nest(network(view).sigmoid()) for view in swapped)])
+            doubtful = (variance > self.variance_threshold) & ((probabilities[box] - 0.5).abs() < _UNSURE)
+            trusted[box] = ~doubtful.any(dim=1, keepdim=True)
+        return PseudoLabels(probabilities, trusted, disagreement)
 
     def _cross_sequence_views(
         self, image: torch.Tensor, anchor: torch.Tensor, rng: np.random.Generator
