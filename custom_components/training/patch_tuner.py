@@ -15,7 +15,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from custom_components import runtime
 from custom_components.training.fine_tuning import FineTuner
 from custom_components.training.hold_out import HoldOut
-from custom_components.training.patches import ANNOTATED, PSEUDO_LABEL, Example, ExampleStore, degrade
+from custom_components.training.patches import ADJACENT, PSEUDO_LABEL, Example, ExampleStore, degrade
 from custom_components.tta.boxes import side_near
 
 _ENOUGH_CASES = 12
@@ -91,8 +91,8 @@ class PatchTuner(FineTuner):
 
         image, targets, trust = self._draw(step, rng)
         logits = runtime.forward(self.network, image[None])[0].contiguous()
-        terms = ((PSEUDO_LABEL, recipe.pseudo_weight), (ANNOTATED, 1.0))
-        losses = [weight * masked_loss(logits, targets, trust == kind) for kind, weight in terms if kind in trust]
+        terms = ((trust == PSEUDO_LABEL, recipe.pseudo_weight), (trust >= ADJACENT, 1.0))
+        losses = [weight * masked_loss(logits, targets, mask) for mask, weight in terms if mask.any()]
         return torch.stack(losses).sum() if losses else 0 * logits.sum()
 
     def _draw(self, step: int, rng: np.random.Generator) -> Example:

@@ -12,8 +12,8 @@ from custom_components.imaging.augmentation import vary_acquisition
 from custom_components.tta.boxes import Box, box_at
 from custom_components.tta.teacher import brighten
 
-#: What a voxel's target is worth.
-IGNORED, PSEUDO_LABEL, ANNOTATED = 0, 1, 2
+#: Where a voxel's target comes from. ``ADJACENT`` is a copy of the annotated voxel next to it.
+IGNORED, PSEUDO_LABEL, ADJACENT, ANNOTATED = 0, 1, 2, 3
 _SPOTS = 500
 
 
@@ -23,7 +23,7 @@ class Example(NamedTuple):
     Attributes:
         image: (4, X, Y, Z).
         targets: the probabilities of ET, TC and WT (3, X, Y, Z).
-        trust: (1, X, Y, Z), each ``IGNORED``, ``PSEUDO_LABEL`` or ``ANNOTATED``.
+        trust: (1, X, Y, Z), each ``IGNORED``, ``PSEUDO_LABEL``, ``ADJACENT`` or ``ANNOTATED``.
     """
 
     image: torch.Tensor

@@ -17,7 +17,7 @@ from custom_components.regions import activate, region_probabilities, to_regions
 from custom_components.training.annotated import AnnotatedImage
 from custom_components.training.hold_out import HoldOut, annotated_dice, choose_held_out
 from custom_components.training.patch_tuner import PatchTuner, Recipe, in_turn, share_of_rate
-from custom_components.training.patches import ANNOTATED, PSEUDO_LABEL, Example, ExampleStore
+from custom_components.training.patches import ADJACENT, ANNOTATED, IGNORED, PSEUDO_LABEL, Example, ExampleStore
 from custom_components.training.self_training import MOST_CASES, Lazy, sample
 from custom_components.tta.boxes import WHOLE
 
@@ -26,6 +26,8 @@ _PATCH_MM = (64, 64, 64)
 _PSEUDO_WEIGHT = 0.3
 _PSEUDO_STEPS = 0.5
 _DEGRADATION = 0.25
+#: Layers up to this far apart are so alike that an annotation serves for the next ones too.
+_ADJACENT_MM = 1.3
 
 
 class Tuned(NamedTuple):
@@ -70,8 +72,7 @@ def learn_annotations(
         for case in tqdm(cases, "reading", len(annotated), unit="case", delay=2):
             runtime.release_freed_memory()
             if case is not None and case.known.any():
-                targets = to_regions(case.levels[None, None])[0].float()
-                examples.add(Example(case.image.as_subclass(torch.Tensor), targets, ANNOTATED * case.known[None]))
+                examples.add(to_example(case, voxel_mm))
         if not (count := len(examples)):
             raise InputError("no annotated slice shows brain in a case that can be read")
         if not (held_out := choose_held_out(range(count), seed)):
@@ -91,6 +92,20 @@ def learn_annotations(
         tuner.run()
         verdict = hold_out.verdict(tuner.network)
     return Tuned((tuner.network if verdict.use_after else network).state_dict(), verdict, steps)
+
+
+def to_example(case: AnnotatedImage, voxel_mm: float) -> Example:
+    """On a fine grid, each annotated slice also labels the layer to either side of it."""
+    levels, trust = case.levels.clone(), ANNOTATED * case.known.byte()
+    if voxel_mm <= _ADJACENT_MM:
+        layers = [case.known.movedim(axis, 0).flatten(1).any(dim=1) for axis in range(3)]
+        across = min(range(3), key=lambda axis: int(layers[axis].sum()))
+        stack, trusts = levels.movedim(across, 0), trust.movedim(across, 0)
+        for row in layers[across].nonzero()[:, 0].tolist():
+            for beside in {max(row - 1, 0), min(row + 1, len(stack) - 1)}:
+                free = (trusts[row] == ANNOTATED) & (trusts[beside] == IGNORED)
+                stack[beside][free], trusts[beside][free] = stack[row][free], ADJACENT
+    return Example(case.image.as_subclass(torch.Tensor), to_regions(levels[None, None])[0].float(), trust[None])
 
 
 def _schedule(

@@ -10,6 +10,9 @@ from custom_components.cases import find_cases, read_label, read_scan
 from custom_components.errors import InputError
 from custom_components.training import AnnotatedImage, learn_annotations, place_annotations
 from custom_components.training.hold_out import choose_held_out
+from custom_components.training.patches import ADJACENT
+from custom_components.training.patches import ANNOTATED as KNOWN
+from custom_components.training.slice_tuning import to_example
 from custom_components.transforms import Grid
 from custom_components.transforms.foreign_grid import ForeignGrid
 from tests.support import write_case
@@ -64,6 +67,16 @@ def test_an_annotated_slice_lands_on_its_anatomy(tmp_path, grid, axis, layers, u
     back = (placement.back(levels[None].float())[0] / covered.clamp(min=1e-6))[..., row - scan.box[2].start]
     wanted = truth[scan.box[:2]][..., row]
     assert (back.round().numpy() == wanted)[wanted > 0].mean() > (0.55 if 2 in layers and 1 in layers else 0.99)
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_on_a_fine_grid_a_slice_labels_its_neighbours(axis):
+    levels = torch.tensor([3, 0, 0, 0, 1, 2, 0, 0]).byte().view(8, 1, 1).expand(8, 9, 9).movedim(0, axis)
+    annotated = AnnotatedImage(torch.ones(4, *levels.shape), levels, levels > 0)
+    _, targets, trust = (part.movedim(axis + 1, 1)[:, :, 0, 0] for part in to_example(annotated, voxel_mm=1))
+    assert targets.sum(dim=0).tolist() == [3, 3, 0, 1, 1, 2, 2, 0]
+    assert trust[0].tolist() == [KNOWN, ADJACENT, 0, ADJACENT, KNOWN, KNOWN, ADJACENT, 0]
+    assert torch.equal(to_example(annotated, voxel_mm=2).trust[0] > 0, annotated.known)
 
 
 def test_one_slice_a_case_helps_and_the_verdict_says_so():
