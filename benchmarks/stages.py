@@ -23,18 +23,19 @@ from custom_components.metrics import score_regions
 from custom_components.networks import AxialInferer
 from custom_components.regions import to_regions
 from custom_components.reports import case_figure
-from custom_components.runtime import channels_last
+from custom_components.runtime import channels_last, forward, frozen
 from custom_components.selection import SELECTORS, create_selector
 from custom_components.selection.inferer import FeatureInferer
+from custom_components.training.batches import fit
 from custom_components.transforms import ToMaskd, segment
 from custom_components.transforms.dictionary import mask_values
-from custom_components.tta import METHODS, create_adapter
+from custom_components.tta import create_adapter
 from custom_components.workflows.stages import stage_parser
 from tests.reference.sfada_net import PlainSFADANet
 
 #: The passes through the network that each adapter's formula asks for, a backward pass counting as one. The source's
-#: own, which the report shows, is among them. `vista` takes nine of its passes on a box of about a quarter of the grid.
-PASSES = {"vista": 5 + 9 / 4, "vista_paper": 92, "none": 1, "norm": 2, "tent": 3, "eata": 3, "come": 3}
+#: own, which the report shows, is among them. `vista` learns a site beforehand, so it has no such number.
+PASSES = {"vista_paper": 92, "none": 1, "norm": 2, "tent": 3, "eata": 3, "come": 3}
 PASSES |= {"vptta": 4, "pass": 6, "testfit": 4, "membn": 2, "smart": 18}
 
 
@@ -84,10 +85,11 @@ def monai_scores(found: torch.Tensor, truth: torch.Tensor, spacing: tuple[float,
 
 
 def adapters(scans: Path, scratch: Path) -> None:
+    """On the central 96³ voxels of a case, since the whole of it would take ``vista_paper`` ten minutes."""
     model = load_model(BUNDLES / "vista_tta")
-    image, unadapted = model.grid(read_scan(find_cases(scans)[0]))[0][None], create_adapter("none")
-    unit = seconds(lambda: unadapted(image, model.network), 5)
-    for method in METHODS:
+    image, network = fit(model.grid(read_scan(find_cases(scans)[0]))[0], [96] * 3)[None], frozen(model.network)
+    unit = seconds(lambda: forward(network, image), 5)
+    for method in PASSES:
         adapter = create_adapter(method, model.voxel_mm, model.summaries)
         ours = seconds(lambda adapter=adapter: adapter(image, model.network), 1 if method == "vista_paper" else 2)
         row(f"adapter: {method}", ours, PASSES[method] * unit, f"the floor of {PASSES[method]:g} passes")
@@ -125,11 +127,7 @@ def training(scans: Path, scratch: Path) -> None:
             f"(waits {waiting / step:.0%})",
         )
     chosen = stage_parser(BUNDLES / "sfada_net", ["adapt"], {"output_dir": scratch / "adapt", "trainer#ramp_start": 0})
-    trainer = chosen.get_parsed_content("trainer")
-    step, rng = _steps(trainer)[0], np.random.default_rng(0)
-    trainer._forward = lambda network, images: images  # leaves only the making of views, which is part of its step
-    views = seconds(lambda: [(trainer._labelled(rng), trainer._unlabelled(rng)) for _ in range(10)], 1) / 10
-    row("Mean Teacher step", step, note=f"(waits {views / step:.0%})")
+    row("Mean Teacher step", _steps(chosen.get_parsed_content("trainer"))[0])
 
 
 def _steps(engine: Any, count: int = 12) -> tuple[float, float]:

@@ -20,6 +20,7 @@ label_scheme: null     # what label values mean; default: from dataset.json, or 
 sequence_order: null   # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false   # also train on cases that lack one sequence
 simulate_site: null    # for experiments: shift the scans first, as at low_field, thick, noisy, ...
+accept_cases: null     # cases to train on although their scans look wrong: names, or all
 overwrite: false       # replace the results in output_dir
 device: auto           # auto, cpu, cuda or cuda:N
 seed: 0                # decides every random draw
@@ -66,7 +67,9 @@ train:
   preprocessing:
     _target_: monai.transforms.Compose
     transforms:
-      - {_target_: custom_components.transforms.LoadCased, allow_missing: "@allow_missing"}
+      - _target_: custom_components.transforms.LoadCased
+        allow_missing: "@allow_missing"
+        accept_cases: "@accept_cases"
       - {_target_: custom_components.transforms.SimulateSited, site: "@simulate_site", seed: "@seed"}
       - {_target_: custom_components.transforms.ToNetworkGridd, grid: $@model.grid}
       - {_target_: custom_components.transforms.ToExampled}
