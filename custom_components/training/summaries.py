@@ -5,7 +5,7 @@ import math
 import torch
 from torch import nn
 
-from custom_components.runtime import channels_last, frozen
+from custom_components.runtime import channels_last, frozen, release_freed_memory
 from custom_components.selection.inferer import FeatureInferer
 from custom_components.selection.stdr import embed, source_references
 from custom_components.training.examples import Examples
@@ -30,7 +30,11 @@ def summarise_source(network: nn.Module, spatial_dims: int, examples: Examples) 
         return {"references": source_references(torch.cat([_embeddings(network, image) for image in images]))}
     if not list(NormLayers(network).norms.parameters()):
         return {}
-    return {"fisher": torch.stack([fisher_information(network, image) for image in images]).mean(dim=0).cpu()}
+    fishers = []
+    for image in images:
+        fishers.append(fisher_information(network, image).cpu())
+        release_freed_memory()
+    return {"fisher": torch.stack(fishers).mean(dim=0)}
 
 
 def _embeddings(network: nn.Module, image: torch.Tensor) -> torch.Tensor:
