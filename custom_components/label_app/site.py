@@ -10,14 +10,15 @@ import numpy as np
 
 from custom_components.annotation import draft_path, planes_of, read_selection
 from custom_components.annotation.kept import Kept
-from custom_components.annotation.returned import read_returned
+from custom_components.annotation.returned import read_labels
 from custom_components.annotation.selection_file import unpack
-from custom_components.annotation.slicer import level_named
+from custom_components.annotation.slicer import NAME_THE_SEGMENTS
 from custom_components.cases import read_label, read_scan, write_nifti
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import decode, encode
 from custom_components.errors import InputError
 from custom_components.files import read_json, write_json
+from custom_components.regions import LEVELS, meaning_of
 from custom_components.sites import Cohort, Site
 from custom_components.sites.owned import STORE
 from custom_components.workflows.stages import SHIPPED, run_stage
@@ -101,13 +102,16 @@ class ServedSite:
     def submit(self, name: str, path: Path, label_info: Sequence[Mapping[str, Any]], rounds: int | None = None) -> None:
         """Accept a label on the slices chosen so far, or in the first ``rounds``. ``label_info`` names its values."""
         case, geometry = self.cases[name], read_geometry(self.cases[name])
-        values = read_returned(path, geometry, SCHEME)
-        if label_info and not path.name.lower().endswith(".seg.nrrd"):
-            names = {entry["idx"]: entry["name"] for entry in label_info}
+        values, unnamed = read_labels(path, geometry, SCHEME, {})
+        if unnamed is not None and unnamed.any():  # The app names its segments, so this is a new one.
+            raise InputError(f"a segment of {name} has only a number for a name; {NAME_THE_SEGMENTS}")
+        if label_info and unnamed is None:
+            names = {entry["idx"]: str(entry["name"]) for entry in label_info}
             levels = np.zeros_like(values, dtype=np.uint8)
             for value in np.unique(values[values != 0]).tolist():
-                if (label := names.get(value, str(value))).lower() != "background":
-                    levels[values == value] = level_named(label, SCHEME, path)
+                if (meaning := meaning_of(label := names.get(value, str(value)))) is None:
+                    raise InputError(f"{name} has a segment {label!r}; {NAME_THE_SEGMENTS}")
+                levels[values == value] = LEVELS[meaning]
         else:
             levels = decode(values, replace(case, label=path, label_scheme=SCHEME))
         selection, scan = read_selection(self.path / "selection"), self._scan_key(name)

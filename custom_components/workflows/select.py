@@ -132,6 +132,10 @@ class SelectionResults(CaseResults):
         for name in pool.keys() - self.selector.summaries.keys():
             self.selector.add(name, torch.load(self.site.case_file(name, ".pt"), weights_only=True))
         self.selector.labelled |= set(self.earlier.pairs(pool))
+        for name in {item.case for item in self.earlier.slices if item.whole and item.is_of(pool.get(item.case))} & {
+            *pool
+        }:
+            self.selector.labelled |= {(name, index) for index in self.selector.summaries[name]["slices"].tolist()}
 
         choices = self._choose(pool)
         if not choices and not self.earlier.slices:

@@ -204,7 +204,7 @@ def test_rounds_add_slices_and_change_none(site, slice_model, passes, tmp_path):
 def test_a_flagged_case_is_segmented_but_teaches_nothing(site, tmp_path):
     run("vista_tta", **site | {"output_dir": "clean"}, method="tent")
     write_case(tmp_path / "data", "phantom-010b-{}.nii.gz", scheme=None)
-    save(tmp_path / "data/phantom-010b-t1c.nii.gz", phantom()[0][2] + 1 * (phantom()[0][2] > 0), phantom()[2])
+    save(tmp_path / "data/phantom-010b-t1c.nii.gz", 2 * phantom()[0][2], phantom()[2])
     with pytest.raises(SystemExit, match="accept_cases"):
         run("vista_tta", **site | {"output_dir": "refused"}, method="tent")
     run("vista_tta", **site, method="tent", accept_cases="phantom-010b")

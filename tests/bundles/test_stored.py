@@ -48,7 +48,7 @@ def test_trained_and_adapted_bundles_run_their_own_configs(phantoms, tmp_path):
     assert weights(tmp_path / "trained/bundle").keys() == weights(STORED / "trained").keys()
     inputs = {"selection": STORED / "chain/selection", "annotations_dir": STORED / "chain/annotations"}
     run(STORED / "adapted_slices", "adapt", dataset_dir=phantoms, output_dir="adapted", max_iterations=1, **inputs)
-    assert [row["status"] for row in table(tmp_path / "adapted/annotations.csv")].count("annotated") == 4
+    assert [row["status"] for row in table(tmp_path / "adapted/annotations.csv")].count("annotated") == 3
     run(STORED / "adapted", "compare", dataset_dir=phantoms, output_dir="study", methods="none", seeds=1)
     for name in ("trained", "adapted_slices"):
         run(STORED / name, "inference", "evaluate", dataset_dir=phantoms, output_dir=f"{name}_masks")
@@ -64,7 +64,7 @@ def test_a_waiting_chain_takes_in_its_annotations_and_grows(phantoms, tmp_path, 
     run("site_adaptation", "workflow", **settings)
     assert chosen(site / "selection") == chosen(STORED)
     annotated = [row for row in table(site / "annotations.csv") if row["status"] == "annotated"]
-    assert len(annotated) == 4
+    assert len(annotated) == 3  # A fourth was erased, and waits to be marked done.
     for row in annotated:
         (returned,) = site.glob(f"annotations/{row['case']}*")
         final, index = voxels(site / f"final/masks/{row['case']}.nii.gz"), int(row["slice"])
