@@ -5,7 +5,13 @@ Call every network through ``forward``. Adapt a ``frozen`` copy, and predict wit
 
 from custom_components.runtime.copies import for_inference, frozen
 from custom_components.runtime.device import pick_device
-from custom_components.runtime.memory import channels_last, keep_freed_memory, one_ahead, release_freed_memory
+from custom_components.runtime.memory import (
+    MemoryBound,
+    channels_last,
+    keep_freed_memory,
+    one_ahead,
+    release_freed_memory,
+)
 from custom_components.runtime.mixed import (
     PRECISION_VARIABLE,
     autocast,
@@ -18,6 +24,7 @@ from custom_components.runtime.mixed import (
 
 __all__ = [
     "PRECISION_VARIABLE",
+    "MemoryBound",
     "autocast",
     "channels_last",
     "for_inference",

@@ -4,6 +4,7 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -33,6 +34,26 @@ def release_freed_memory() -> None:
     """
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+
+
+class MemoryBound:
+    """Call it after each case. It releases freed memory once the process holds a fifth more than one case needs.
+
+    Cases differ in size, so kept memory fragments and grows. Releasing it after every case would be slow.
+    """
+
+    def __init__(self) -> None:
+        self._needed: int | None = None
+
+    def __call__(self) -> None:
+        if not _GLIBC:
+            return
+        resident = int(Path("/proc/self/statm").read_bytes().split()[1])
+        if self._needed is None:
+            self._needed = resident
+        elif resident > 1.2 * self._needed:
+            release_freed_memory()
+            self._needed = None
 
 
 def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:

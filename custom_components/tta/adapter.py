@@ -62,6 +62,7 @@ class Adapter(Inferer):
         self.episodic, self.seed = episodic, seed
         self._bound: weakref.ref[nn.Module] | None = None
         self._fast_source: nn.Module | None = None
+        self._limit_memory = runtime.MemoryBound()
         self.cases_seen = 0
 
     def __call__(self, inputs: torch.Tensor, network: nn.Module) -> torch.Tensor:  # type: ignore[override]
@@ -80,6 +81,7 @@ class Adapter(Inferer):
             image = runtime.channels_last(image.to(torch.promote_types(image.dtype, torch.float32)))
             prediction = self._predict(image, np.random.default_rng([self.seed, self.cases_seen]))
         self.cases_seen += 1
+        self._limit_memory()
         return prediction
 
     def bind(self, network: nn.Module) -> None:
