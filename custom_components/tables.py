@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from custom_components.errors import InputError
 from custom_components.files import write_text
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Excel saves
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -19,7 +22,8 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, 
     writer = csv.writer(buffer)
     writer.writerow(columns)
     writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-    write_text(path, buffer.getvalue())
+    text = buffer.getvalue()
+    write_text(path, text if text.isascii() else f"\ufeff{text}")  # without the mark, Excel garbles accents
 
 
 def read_table(
@@ -30,9 +34,9 @@ def read_table(
     Commas, semicolons or tabs may separate the cells, as spreadsheets save them. Empty rows are passed over.
     """
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = str(from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=1).best() or "")
         for names, separator in itertools.product(headers, ",;\t"):
-            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+            reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
             rows = ([cell.strip() for cell in row] for row in reader)
             for cells in rows:
                 header = [*map(rename, cells)]
@@ -44,8 +48,6 @@ def read_table(
                 filled = (row for row in rows if any(row) and [*map(rename, row)] != header)
                 padded = ([*map(_text, row), *[""] * len(header)] for row in filled)
                 return [(reader.line_num, dict(zip(header, row, strict=False))) for row in padded]
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
     except (OSError, csv.Error) as error:
         raise InputError(f"{path} cannot be read as a CSV file: {error}") from error
     wanted = "; or ".join(", ".join(names) for names in headers)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from custom_components.cases.formats import companions
+
 
 class Source(NamedTuple):
     """A sequence's file and, in a 4-D file, the index of its volume."""
@@ -37,6 +39,6 @@ class Case:
 
     @property
     def files(self) -> list[Path]:
-        """Every file whose content matters, once each: the sequences in order, then the label."""
-        paths = [source.path for source in self.images.values()]
-        return list(dict.fromkeys([*paths, self.label] if self.label else paths))
+        """Every file whose content matters, once each: the sequences, the label, and their separate data files."""
+        paths = [source.path for source in self.images.values()] + ([self.label] if self.label else [])
+        return list(dict.fromkeys(file for path in paths for file in (path, *companions(path))))

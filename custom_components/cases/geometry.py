@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import nibabel as nib
 import numpy as np
 from nibabel import orientations
+from nibabel.spatialimages import HeaderDataError
 from scipy import ndimage
 
 from custom_components.cases.nifti import affine_mm
@@ -67,11 +68,24 @@ class Geometry:
     def to_file(self, voxels: np.ndarray) -> np.ndarray:
         return orientations.apply_orientation(voxels, orientations.ornt_transform(_RAS, self.orientation))
 
-    def matches(self, other: "Geometry") -> bool:
-        """Whether the two are one grid, up to axis order."""
+    def by_qform(self) -> "Geometry | None":
+        """The grid that ITK's programs may see in the same file, if its qform and sform disagree."""
+        if not self.header["qform_code"] or not self.header["sform_code"]:
+            return None
+        try:
+            header, qform = self.header, self.header.get_qform()
+            if np.allclose(qform, header.get_sform(), rtol=1e-5):
+                return None
+            other = Geometry.of(nib.Nifti1Image(np.broadcast_to(np.uint8(0), header.get_data_shape()), qform, header))
+        except (ValueError, HeaderDataError):  # no program can use such a qform
+            return None
+        return None if np.array_equal(self.orientation, other.orientation) and self.matches(other, 0.25) else other
+
+    def matches(self, other: "Geometry", voxels: float = 0.02) -> bool:
+        """Whether the two are one grid, up to axis order, and to within so many ``voxels``."""
         relative = np.linalg.inv(other.affine) @ self.affine
         drift = np.abs(relative - np.eye(4)) @ [*self.shape, 1]
-        return self.shape == other.shape and drift.max() < 0.02
+        return self.shape == other.shape and drift.max() < voxels
 
     def meets(self, other: "Geometry") -> bool:
         """Whether the other grid's corners enclose any of this one."""

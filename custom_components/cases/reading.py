@@ -7,13 +7,19 @@ import numpy as np
 import torch
 
 from custom_components.cases.case import Case
-from custom_components.cases.checks import check_extent, check_headers, check_label, check_scan
+from custom_components.cases.checks import check_extent, check_headers, check_label
+from custom_components.cases.content import examine
 from custom_components.cases.geometry import Geometry
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.schemes import decode
+from custom_components.cases.values import clean
 from custom_components.errors import CaseRefusedError
 from custom_components.imaging.boxes import Box, bounding_box
 from custom_components.regions import SEQUENCES
+
+MAX_TUMOUR_ML = 700
+#: Programs that save a label again round its position.
+_ROUNDING_VOXELS = 0.25
 
 
 @dataclass(frozen=True)
@@ -49,44 +55,51 @@ class Scan:
 def read_scan(case: Case, allow_missing: bool = False, accept: bool = False) -> Scan:
     """Read and check a case's sequences. The label is not touched.
 
-    ``accept`` turns a refusal for the images' content into a flag.
+    Args:
+        case: the files.
+        allow_missing: admit a case that lacks one sequence.
+        accept: turn the refusals for the images' content into flags.
 
     Raises:
         CaseRefusedError: with the cause, if the case cannot be segmented.
     """
     grids = check_headers(case, allow_missing)
+    reference = _reference(grids)
+    geometry = grids[reference]
     paths = list(dict.fromkeys(source.path for source in case.images.values()))
     with ThreadPoolExecutor(min(len(paths), torch.get_num_threads())) as pool:
         files = dict(zip(paths, pool.map(read_voxels, paths), strict=True))
 
-    volumes = {}
+    notes = [f"segmented without {sequence}" for sequence in SEQUENCES if sequence not in grids]
+    volumes, backgrounds, boxes = {}, {}, []
     for sequence, source in case.images.items():
-        voxels = files[source.path][1]
-        volumes[sequence] = _zero_background(grids[sequence].to_standard(voxels[..., source.volume or 0]))
-        if not volumes[sequence].any():
-            raise CaseRefusedError(f"{sequence} ({source.path}) is blank: every voxel has the same value")
-
-    reference = _reference(grids)
-    geometry = grids[reference]
-    notes = [f"segmented without {sequence}" for sequence in SEQUENCES if sequence not in volumes]
-    for sequence, grid in grids.items():
+        grid = grids[sequence]
+        volume, backgrounds[sequence], strays = clean(grid.to_standard(files[source.path][1][..., source.volume or 0]))
+        if strays:
+            notes.append(f"{sequence} had absurd values in {strays:,} of its voxels, which were replaced")
         if not geometry.matches(grid):
-            volumes[sequence] = _resample_brain(volumes[sequence], grid, geometry)
+            volume = _resample_brain(volume, grid, geometry)
             notes.append(f"{sequence} was resampled onto the grid of {reference}")
+        if not (brain := volume != 0).any():
+            raise CaseRefusedError(f"{sequence} ({source.path}) is blank on the grid of {reference}: it has one value")
+        volumes[sequence] = volume
+        boxes.append(bounding_box(brain))
+    if doubted := [sequence for sequence, grid in grids.items() if grid.by_qform()]:
+        notes.append(f"the qform and sform of {', '.join(doubted)} disagree; the sform was used")
+    if any(image.extra.get("unoriented") for image, _ in files.values()):
+        notes.append("the files do not record their orientation; their axes were taken to run left, forwards and up")
 
-    box = bounding_box(np.logical_or.reduce([volume.T != 0 for volume in volumes.values()]).T)
+    box = tuple(slice(min(s.start for s in sides), max(s.stop for s in sides)) for sides in zip(*boxes, strict=True))
     check_extent(box, geometry)
-    stacked = np.zeros((len(SEQUENCES), *volumes[reference][box].shape), dtype=np.float32)
+    image = np.zeros((len(SEQUENCES), *volumes[reference][box].shape), dtype=np.float32)
     for sequence, volume in volumes.items():
-        stacked[SEQUENCES.index(sequence)] = volume[box]
+        image[SEQUENCES.index(sequence)] = volume[box]
     flags = []
-    try:
-        check_scan({sequence: stacked[SEQUENCES.index(sequence)] for sequence in volumes}, geometry)
-    except CaseRefusedError as error:
-        if not accept:
-            raise
-        flags.append(str(error))
-    return Scan(torch.from_numpy(stacked), geometry, box, tuple(notes), tuple(flags))
+    for finding in examine(image, backgrounds, geometry):
+        if finding.refuses and not accept:
+            raise CaseRefusedError(f"{finding.message}. If the case is right as it is, name it in accept_cases")
+        flags.append(finding.message)
+    return Scan(torch.from_numpy(image), geometry, box, tuple(notes), tuple(flags))
 
 
 def read_geometry(case: Case) -> Geometry:
@@ -102,26 +115,25 @@ def _reference(grids: dict[str, Geometry]) -> str:
 def read_label(case: Case, geometry: Geometry) -> np.ndarray:
     """The case's label as levels on the whole of ``geometry``'s grid, in standard axes."""
     image, voxels = read_voxels(check_label(case))
-    grid = Geometry.of(image)
-    levels = grid.to_standard(decode(voxels[..., 0].T, case).T)
-    if geometry.matches(grid):
+    grid, stored = Geometry.of(image), decode(voxels[..., 0].T, case).T
+    levels = grid.to_standard(stored)
+    if (ml := np.count_nonzero(stored) * grid.voxel_ml) > MAX_TUMOUR_ML:
+        raise CaseRefusedError(f"{case.label} marks {ml:.0f} ml, so it is a map of tissues, not of a tumour")
+    if geometry.matches(grid, _ROUNDING_VOXELS):
         return levels
+    if (twin := geometry.by_qform()) and twin.matches(grid, _ROUNDING_VOXELS):  # drawn in a program that took the qform
+        return geometry.to_standard(twin.to_file(levels))
+    if grid.shape == geometry.shape or stored.shape == geometry.header.get_data_shape()[:3]:
+        scans = check_headers(case, allow_missing=True).values()
+        if not any(scan.matches(grid, _ROUNDING_VOXELS) for scan in scans):
+            raise CaseRefusedError(
+                f"{case.label} has the scan's shape, but another origin, direction or voxel size, so its place is "
+                "unclear; save it with the scan's header"
+            )
     resampled = geometry.resample(levels, grid, order=0)
     if np.count_nonzero(resampled) * geometry.voxel_ml < 0.5 * np.count_nonzero(levels) * grid.voxel_ml:
         raise CaseRefusedError(f"{case.label} lies outside the scans; save it on their grid")
     return resampled
-
-
-def _zero_background(volume: np.ndarray) -> np.ndarray:
-    """Make the background, be it NaN or the constant that fills most corners, zero. Z-scoring undoes the offset."""
-    corners = volume[np.ix_(*[[0, -1]] * 3)]
-    values, counts = np.unique(corners, return_counts=True)
-    background = values[counts.argmax()]
-    if counts.max() >= 4 and np.isfinite(background) and background != 0:
-        volume = np.subtract(volume, background, dtype=np.result_type(volume, np.float32))
-    if volume.dtype.kind == "f" and not np.isfinite(volume).all():
-        volume = np.where(np.isfinite(volume), volume, 0)
-    return volume
 
 
 def _resample_brain(volume: np.ndarray, source: Geometry, target: Geometry) -> np.ndarray:

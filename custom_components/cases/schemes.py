@@ -45,6 +45,11 @@ def decode(values: np.ndarray, case: Case) -> np.ndarray:
 
 
 def _infer_scheme(case: Case, present: Collection[int]) -> str:
+    if set(present) == {1}:
+        raise CaseRefusedError(
+            f"{case.label} holds only 0 and 1. If 1 is the whole tumour, the three regions can be neither scored nor "
+            "learnt from it; if it is one class of a scheme, set label_scheme"
+        )
     suggested = _schemes_by_name(case, present)
     fitting = [name for name in suggested if set(present) <= SCHEMES[name].keys()] or suggested[:1]
     if len({tuple(SCHEMES[name].get(value) for value in present) for name in fitting}) > 1:
@@ -59,7 +64,7 @@ def _schemes_by_name(case: Case, present: Collection[int]) -> list[str]:
     files = " ".join(source.path.name for source in case.images.values()).lower()
     if "brats-ped" in files:
         return ["brats2023", "ped2024"]
-    if "brats-gli" in files:
+    if "brats-gli" in files or "brats-met" in files:
         return ["brats2023", "brats2024"]
     if re.search(r"t1n|t2f\b", files):
         return ["brats2021", "brats2024", "ped2024"] if 4 in present else ["brats2023"]

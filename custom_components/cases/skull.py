@@ -21,7 +21,7 @@ def skull_share(volume: np.ndarray, spacing: Sequence[float], has_bright_fat: bo
     for axis, direction in ((0, 1), (0, -1), (1, 1), (1, -1), (2, -1)):
         lines = np.moveaxis(volume, axis, 2)[..., ::direction]
         rows, columns = (np.linspace(0.3 * n, 0.7 * n, _RAYS_ACROSS).astype(int) for n in lines.shape[:2])
-        rays = lines[np.ix_(rows, columns)].reshape(-1, lines.shape[2])
+        rays = _thick_rays(lines, rows, columns, np.delete(spacing, axis))
         rays = rays[np.count_nonzero(rays, axis=1) * spacing[axis] > 2 * _DEPTH_MM]
         depths = (rays != 0).argmax(axis=1)[:, None] + np.arange(max(round(_DEPTH_MM / spacing[axis]), 1))
         values = np.take_along_axis(rays, depths, axis=1)
@@ -30,3 +30,15 @@ def skull_share(volume: np.ndarray, spacing: Sequence[float], has_bright_fat: bo
         fat = relative[:, : max(relative.shape[1] // 2, 1)] > (1.6 if has_bright_fat else np.inf)
         hits.extend(np.atleast_1d(bone.any(axis=1) | fat.any(axis=1)))
     return float(np.mean(hits)) if hits else 0.0
+
+
+def _thick_rays(lines: np.ndarray, rows: np.ndarray, columns: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Rays (N, depth) that average the signal over a width of about 3 mm, since noise would pass for bone."""
+    steps = [int(1.4 / mm) for mm in spacing]
+    bundle = []
+    for side in (-1, 0, 1) if any(steps) else (0,):
+        across = (rows + side * steps[0]).clip(0, lines.shape[0] - 1)
+        along = (columns + side * steps[1]).clip(0, lines.shape[1] - 1)
+        bundle.append(lines[np.ix_(across, along)].reshape(-1, lines.shape[2]))
+    counts = np.count_nonzero(bundle, axis=0)
+    return np.where(2 * counts > len(bundle), np.sum(bundle, axis=0) / counts.clip(min=1), 0)

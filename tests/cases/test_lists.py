@@ -1,3 +1,4 @@
+import codecs
 import json
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from custom_components.cases import find_cases, read_scan
 from custom_components.cases.discovery import case_of
 from custom_components.errors import CaseRefusedError, InputError
+from custom_components.tables import read_table, write_table
 from tests.support import phantom, save, write_case
 
 FILES = {name: [f"scans/{name}-{part}.nii" for part in ("t1n", "t1c", "t2w", "t2f", "seg")] for name in ("Zoë 1", "b")}
@@ -34,7 +36,7 @@ TABLES = {
     "semicolons and a byte-order mark": "\ufeff" + lines(ROWS, ";", "\r\n"),
     "tabs": lines(ROWS, "\t"),
     "a title and empty rows": "sep=;\nOur cases, 2026;;\n;;;\n" + lines(ROWS, ";", "\n;;;;;\n\n"),
-    "other headings": lines([["Patient ID", "T1w path", "T1CE", "T2_file", "FLAIR", "Segmentation"], *ROWS[1:]], ", "),
+    "other headings": lines([["Case ID", "T1w path", "T1CE", "T2_file", "FLAIR", "Segmentation"], *ROWS[1:]], ", "),
     "quotes and backslashes": lines([[f'"{cell}"' for cell in row] for row in ROWS]).replace("/", "\\"),
     "another order and no names": lines([[*row[:0:-1], "note"] for row in ROWS]),
     "a row for each file": lines([["path"], *([path] for files in FILES.values() for path in files)]),
@@ -91,7 +93,7 @@ def test_one_name_for_two_cases_gives_two_outputs(folder):
     [
         (["a", *FILES["b"][:3], "scans/lost.nii"], r"lost\.nii cannot be read"),
         (["a", *FILES["b"][:3], ""], "no FLAIR"),
-        (["a", *FILES["b"][:3], FILES["b"][0]], "same image"),
+        (["a", *FILES["b"][:3], FILES["b"][0]], "named like T1, but the data list gives it as FLAIR"),
         (["a"], "names no scan"),
         (["a", "", "", "", "", FILES["b"][4]], "names no scan"),
     ],
@@ -120,3 +122,53 @@ def test_an_unclear_list_is_an_error(folder, content, name, message):
 
 def test_any_file_leads_to_its_case(folder):
     assert case_of(folder / FILES["b"][2]).images == find_cases(folder / "scans")[1].images
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])
+def test_a_table_in_any_of_excels_encodings(folder, encoding):
+    (folder / "list.csv").write_bytes(lines(ROWS, ";", "\r\n").encode(encoding))
+    assert find_cases(folder / "list.csv") == find_cases(folder / "scans")
+
+
+@pytest.mark.parametrize("name", ["é", "Müller", "Åsa Ødegård", "Muñoz", "Françoise", "Šimon", "O’Brien"])
+def test_our_tables_survive_excel(tmp_path, name):
+    write_table(path := tmp_path / "a.csv", ["case"], [{"case": name}])
+    assert path.read_bytes().startswith(codecs.BOM_UTF8)  # or Excel would read it as Windows-1252
+    for encoding in ("utf-8-sig", "utf-8", "cp1252", "utf-16"):
+        path.write_bytes(f"case\r\n{name}\r\n".encode(encoding))
+        assert read_table(path, ["case"]) == [(2, {"case": name})]
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2, 3), (0, 1, 3, 2), (0, 1, 2, 4)])
+def test_columns_must_agree_with_names(folder, order):
+    (case,) = listed(folder, lines([ROWS[0], ["a", *(FILES["b"][index] for index in order)]]))
+    assert "but the data list gives it as" in case.problem
+
+
+@pytest.mark.parametrize(
+    ("heading", "visits", "expected"),
+    [
+        ("Session", ("a", "b"), [("P_a", "a"), ("P_b", "b")]),
+        ("Study date", ("01/02/2024", "13/02/2024"), [("P_2024-02-01", "2024-02-01"), ("P_2024-02-13", "2024-02-13")]),
+        ("date", ("2/1/2024", "2/13/2024"), [("P_2024-02-01", "2024-02-01"), ("P_2024-02-13", "2024-02-13")]),
+        ("date", ("1 Feb 2024", "45335"), [("P_2024-02-01", "2024-02-01"), ("P_2024-02-13", "2024-02-13")]),
+        ("note", ("", ""), [("P", None), ("P_2", None)]),
+    ],
+)
+@pytest.mark.parametrize("row_for_each_file", [False, True])
+def test_a_repeated_patient_has_several_cases(folder, heading, visits, expected, row_for_each_file):
+    pairs = [*zip(visits, FILES.values(), strict=True)]
+    rows = [["Patient ID", heading, *ROWS[0][1:]], *(["P", visit, *files] for visit, files in pairs)]
+    if row_for_each_file:
+        rows = [["patient", heading, "path"], *(["P", visit, file] for visit, files in pairs for file in files)]
+        rows[2], rows[8] = rows[8], rows[2]
+    cases = listed(folder, lines(rows))
+    assert [(case.name, case.visit) for case in cases] == expected
+    assert {case.patient for case in cases} == {"P"}
+    assert [case.files for case in cases] == [case.files for case in find_cases(folder / "scans")]
+
+
+def test_dates_that_leave_the_order_of_visits_open_are_an_error(folder):
+    rows = [["patient", "date", *ROWS[0][1:]], ["P", "01/02/2024", *FILES["b"]], ["P", "02/01/2024", *ROWS[1][1:]]]
+    with pytest.raises(InputError, match="day or the month"):
+        listed(folder, lines(rows))

@@ -187,6 +187,8 @@ OLD, NEW = ("t1", "t1ce", "t2", "flair"), ("t1n", "t1c", "t2w", "t2f")
         ("a", OLD, [1, 2], None, [2, 1]),
         ("a", NEW, [1, 2, 3], None, [2, 1, 3]),
         ("BraTS-GLI-1", NEW, [1, 2, 3, 4], None, [2, 1, 3, 0]),
+        ("BraTS-MET-1", NEW, [1, 2, 3, 4], None, [2, 1, 3, 0]),
+        ("a", NEW, [1], "brats2023", [2]),
         ("BraTS-PED-1", NEW, [1, 2, 3, 4], None, [3, 2, 2, 1]),
         ("a", OLD, [1, 2, 3], "decathlon", [1, 2, 3]),
     ],
