@@ -51,5 +51,5 @@ def _tighten(marked: np.ndarray, within: Box) -> Box | None:
         if not len(used):
             return None
         box.append(slice(side.start + int(used[0]), side.start + int(used[-1]) + 1))
-        part = part.any(axis=0)
+        part = np.asarray(part.any(axis=0))
     return tuple(box)

@@ -48,7 +48,7 @@ class Placement:
     def back(self, maps: torch.Tensor) -> torch.Tensor:
         """Maps (..., X, Y, Z) on this grid, interpolated onto the scan's box."""
         if box := self.box:
-            return maps[..., *box]
+            return maps[..., box[0], box[1], box[2]]
         weights = [
             axis_weights(size, scan_size, 1 / step, -start / step)
             for scan_size, size, start, step in zip(self.scan_shape, self.shape, self.starts, self.steps, strict=True)
@@ -63,7 +63,7 @@ class Placement:
         """Volumes (..., X, Y, Z) of the scan's box, resampled onto this grid."""
         if box := self.box:
             padded = volumes.new_zeros(*volumes.shape[:-3], *self.shape)
-            padded[..., *box] = volumes
+            padded[..., box[0], box[1], box[2]] = volumes
             return padded
         return resample(volumes, list(map(axis_weights, self.scan_shape, self.shape, self.steps, self.starts)))
 
