@@ -114,6 +114,7 @@ def _label(
         row = store.add(Example(image[0], targets[0].float(), trusted[0]))
         if len(checks) < _CHECKED_CASES:
             checks.append(_Check(row, adapter.box(logits), _agreement(logits, probabilities)))
+        del found, probabilities, trusted, _, logits, targets  # Room for the next case's passes.
     return checks
 
 

@@ -97,7 +97,10 @@ class Vista(Adapter):
         self._source_answers[_digest(image)] = self._boxed(logits)
         if len(self._source_answers) > _REMEMBERED_CASES:
             del self._source_answers[next(iter(self._source_answers))]
-        return self.teacher(self.unadapted, image, logits, self.box(logits), rng), logits
+        runtime.release_freed_memory()  # The box's maps have other sizes, and would not reuse what was freed.
+        labels = self.teacher(self.unadapted, image, logits, self.box(logits), rng)
+        runtime.release_freed_memory()
+        return labels, logits
 
     def box(self, logits: torch.Tensor) -> Box:
         """The part of a case that further passes need to see, given its ``logits``."""
