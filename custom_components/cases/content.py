@@ -30,6 +30,7 @@ OTHER_KIND_LOG_ODDS = (3.5, 5.0)  # a FLAIR with little tumour is much like a T1
 #: One or two sequences are out of register if so far from every other, or typically further than the limit. A true
 #: 4 mm can measure under 3, and scanners' distortions alone can put 3 mm between two kinds of sequence.
 MIN_APART_MM, MAX_DISPLACEMENT_MM = {1: 2.7, 2: 3.2}, 3.9
+MAX_OUTLINE_MM = 3.3
 MIN_AGREEMENT = 0.33  # edges in common, plus detail explained; a typical case has 0.85
 MAX_MISSING_SHARE = 0.035
 MAX_FLAT_SHARE = 0.07
@@ -72,7 +73,7 @@ def examine(image: np.ndarray, backgrounds: Mapping[str, float], geometry: Geome
     yield from _duplicates(names, preview)
     is_ct = [in_hounsfield_units(volume, backgrounds[name]) for name, volume in zip(names, image, strict=True)]
     yield from _weightings(names, preview, is_ct)
-    misplaced = list(_alignment(names, preview))
+    misplaced = list(_alignment(names, preview)) or list(_moved_outline(names, preview))
     yield from misplaced or _coverage(names, preview)
     yield from _mask(names, preview, Outline(brain))
 
@@ -144,9 +145,11 @@ def _weightings(names: list[str], preview: Preview, is_ct: list[bool]) -> Iterat
     logits = judges.kind(values, brains).numpy()
     expected = [KINDS.index(name.removesuffix("c")) for name in names]
     gains = logits - logits[range(len(names)), expected][:, None]
-    if all(is_ct):  # MR images on a small scale
-        is_ct = [False] * len(names)
-    gains[np.logical_not(is_ct), KINDS.index("CT")] = -np.inf
+    ct_gains, gains = gains[:, KINDS.index("CT")], gains[:, : KINDS.index("CT")]
+    for name, gain, hounsfield in zip(names, ct_gains, is_ct, strict=True):
+        if hounsfield and gain > (2.5 if all(is_ct) else 0):  # MR images may all be on so small a scale
+            yield Finding(f"{name} looks like a CT, by its contrast and its values; {_NAMES}", refuses=True)
+            return
 
     findings: list[Finding] = []
     for first, second in itertools.combinations(range(len(names)), 2):
@@ -154,12 +157,8 @@ def _weightings(names: list[str], preview: Preview, is_ct: list[bool]) -> Iterat
         cause = f"{names[first]} looks like a {KINDS[expected[second]]}, and {names[second]} like a "
         cause += f"{KINDS[expected[first]]}, so they seem to be exchanged"
         findings += _graded(one + other, EXCHANGED_LOG_ODDS, f"{cause}; {_NAMES}")
-    for name, gain, hounsfield in zip(names, gains, is_ct, strict=True):
-        if hounsfield and gain[KINDS.index("CT")] > 0:
-            findings.append(Finding(f"{name} looks like a CT, by its contrast and its values; {_NAMES}", refuses=True))
-        else:
-            cause = f"{name} looks like a {KINDS[gain.argmax()]}"
-            findings += _graded(gain.max(), OTHER_KIND_LOG_ODDS, f"{cause}; {_NAMES}")
+    for name, gain in zip(names, gains, strict=True):
+        findings += _graded(gain.max(), OTHER_KIND_LOG_ODDS, f"{name} looks like a {KINDS[gain.argmax()]}; {_NAMES}")
     if not findings and names[:2] == ["T1", "T1c"]:
         values, brains = sample_slices(Preview(preview.values[:2], preview.brains[:2]), per_axis=12)
         log_odds = -float(judges.enhancement(values[None], brains[None]))
@@ -198,6 +197,21 @@ def _alignment(names: list[str], preview: Preview) -> Iterator[Finding]:
     if culprits := [group for group in apart if len(group) == 1] or apart or far:
         parts = [f"{named(group)} by {np.median(distances[group]):.1f} mm" for group in culprits]
         yield Finding(f"out of register: {', '.join(parts)}; {_REGISTER}")
+
+
+def _moved_outline(names: list[str], preview: Preview) -> Iterator[Finding]:
+    """A sequence that was moved after skull-stripping has the same brain as T1c, or the first, at another place."""
+    sizes, centres = [], []
+    for brain in preview.brains.numpy():
+        profiles = [brain.sum(axis=axes) for axes in ((1, 2), (0, 2), (0, 1))]
+        sizes.append(max(int(profiles[0].sum()), 1))
+        centres.append(np.array([np.arange(len(profile)) @ profile for profile in profiles]) / sizes[-1])
+    reference = names.index("T1c") if "T1c" in names else 0
+    for name, size, centre in zip(names, sizes, centres, strict=True):
+        mm = np.linalg.norm(centre - centres[reference]) * PREVIEW_MM
+        if mm > MAX_OUTLINE_MM and abs(size / sizes[reference] - 1) < 0.03:
+            yield Finding(f"out of register: the outlines of {name} and {names[reference]} by {mm:.1f} mm; {_REGISTER}")
+            return
 
 
 def _coverage(names: list[str], preview: Preview) -> Iterator[Finding]:

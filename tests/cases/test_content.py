@@ -80,6 +80,9 @@ FLAGGED = {
         [*IMAGE[:2], moved(2, (0, 6, 0)), moved(3, (0, 6, 0))]
     ),
     "out of register: T1 by": replaced(0, ndimage.rotate(IMAGE[0], 7, reshape=False, order=1)),
+    r"outlines of T2 and T1c by 6\.0 mm": replaced(
+        2, np.where(BRAIN, IMAGE[2], 450 + 15 * NOISE) * np.roll(BRAIN, 2, axis=1)
+    ),
     "T2 seems to be mirrored": replaced(2, IMAGE[2, ::-1] * BRAIN),
     "T2 seems to be from another patient": replaced(2, phantom(1, 3)[0][2] * BRAIN),
     "FLAIR stops inside the brain": replaced(3, IMAGE[3] * (Z < 36)),
