@@ -13,8 +13,8 @@ from custom_components import runtime
 from custom_components.arguments import Location, Natural, checked
 from custom_components.errors import InputError, is_out_of_memory
 from custom_components.models.foreign import ForeignModel
-from custom_components.models.model import DECLARATION, Model, read_metadata
-from custom_components.models.parsing import build_network
+from custom_components.models.model import DECLARATION, Model, inference_config, read_metadata
+from custom_components.models.parsing import build_network, literal_component
 from custom_components.models.sources import load_model
 from custom_components.regions import REGIONS, SEQUENCES
 from custom_components.transforms import Grid
@@ -39,7 +39,8 @@ def model_to_train(
         fresh_weights: take only the network and the grid of ``source_bundle``.
         extra_heads: for a fresh ``DynUNet``, the coarser levels that get a head for deep supervision. The model's
             ``network_def`` stays without them.
-        network_def: the running config's, with its references filled in. The launcher supplies it.
+        network_def: the running config's, with its references filled in. The launcher supplies it. Without the
+            launcher, as in MONAI's ``check_properties``, it is the one that ``bundle_root`` segments with.
     """
     metadata = read_metadata(Path(bundle_root))
     dims = metadata[DECLARATION]["spatial_dims"]
@@ -51,7 +52,7 @@ def model_to_train(
             return model
         network_def, metadata = model.network_def, model.metadata
     elif network_def is None:
-        raise InputError("training needs a network_def or a source_bundle")
+        network_def = literal_component(inference_config(Path(bundle_root))[1], "network_def")
     network_def = dict(network_def)
 
     outputs = metadata["network_data_format"]["outputs"]["pred"]["num_channels"]

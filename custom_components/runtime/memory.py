@@ -37,7 +37,7 @@ def release_freed_memory() -> None:
 
 
 class MemoryBound:
-    """Call it after each case. It releases freed memory once the process holds a tenth more than one case needs.
+    """Call it after each case. It releases freed memory once the process holds a quarter more than after the first.
 
     Cases differ in size, so kept memory fragments and grows. Releasing it after every case would be slow.
     """
@@ -51,9 +51,8 @@ class MemoryBound:
         resident = int(Path("/proc/self/statm").read_bytes().split()[1])
         if self._needed is None:
             self._needed = resident
-        elif resident > 1.1 * self._needed:
+        elif resident > 1.25 * self._needed:
             release_freed_memory()
-            self._needed = None
 
 
 def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:

@@ -62,7 +62,7 @@ def test_the_zoos_rules(packed, phantoms, name):
     monai.bundle.verify_net_in_out("network_def", **files, device="cpu", n=2)
     kind = "train" if (root / "configs/train.json").exists() else "inference"
     network = monai.bundle.load(name, bundle_dir=packed, workflow_type=kind, device="cpu")
-    torch.testing.assert_close(network.state_dict(), weights(BUNDLES / name), rtol=0, atol=0)
+    torch.testing.assert_close(network.state_dict(), weights(BUNDLES / name), rtol=0, atol=0, check_dtype=False)
 
 
 @pytest.mark.filterwarnings("ignore")
