@@ -6,7 +6,7 @@ from custom_components.regions import REGIONS
 
 _NAMES = {"ET": "enhancing tumour", "TC": "tumour core", "WT": "whole tumour"}
 #: A smaller region may come or go with any change of the weights.
-_TELLING_ML = 2.0
+_TELLING_ML = 5.0
 _LEAST_KEPT = {"ET": 0.2, "TC": 0.2, "WT": 0.4}
 _MOST_GROWTH, _TELLING_GROWTH_ML = 3.0, 50.0
 

@@ -17,7 +17,7 @@ from custom_components.tta.ugps import dilation_size, swap_patches, uncertain_re
 
 Network = Callable[[torch.Tensor], torch.Tensor]
 MIRRORS = ((2,), (3, 4), (2, 3, 4))
-_BRIGHTENING = {"T1c": 1.0, "FLAIR": 0.3}
+_BRIGHTENING = {"T1c": 0.6}
 _UNSURE = 0.25
 
 

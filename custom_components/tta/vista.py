@@ -1,5 +1,6 @@
 """The default method: a student learns a whole site from a teacher that VISTA's views keep in check."""
 
+import dataclasses
 import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -18,7 +19,9 @@ from custom_components.tta.norms import NormLayers
 from custom_components.tta.teacher import MIRRORS, PseudoLabels, Teacher
 from custom_components.tta.ugps import PAPER_VOXEL_MM
 
-_REMEMBERED_CASES = 32
+_REMEMBERED_CASES = 24
+#: From this many cases on, the teacher has half of the say in an answer.
+_ENOUGH_CASES = 12
 _BACKGROUND_LOGIT = -16.0
 #: The student's second opinion is of the image with this much contrast.
 _CONTRAST = 1.3
@@ -27,7 +30,8 @@ _CONTRAST = 1.3
 class Vista(Adapter):
     """Answers at once with what ``training.learn_site`` has taught it so far; before that, as the source model.
 
-    If a case's mask has collapsed against the source's, or is not finite, the case gets the source's.
+    The answer is the mean of the student's logits and the teacher's, which spares the cases on which the student
+    overshoots. If a case's mask has collapsed against the source's, or is not finite, it gets the source's.
 
     Args:
         steps: the student's updates for each new case. Fewer than a dozen cases get fewer, at a lower rate.
@@ -38,7 +42,7 @@ class Vista(Adapter):
         consistency_loss: the student learns from degraded images. False shows it the images as they are.
         variance_gate: drop the voxels of which the teacher is unsure and on which those views disagree.
         variance_threshold: the most disagreement that passes that gate.
-        input_correction: the teacher sees the case with unusual noise and bias removed, and the tumour brightened.
+        input_correction: the teacher sees the case with unusual noise and bias removed, and T1c brightened.
         mirrors: how many mirror images the teacher averages, from 0 to 3. With 0 it sees the image unmirrored.
         self_training: false trains no student, and the teacher answers each case.
         guard_margin: by how much the student's Dice against the teacher may fall short of the source's.
@@ -56,8 +60,8 @@ class Vista(Adapter):
     @checked
     def __init__(
         self,
-        steps: Count = 7,
-        learning_rate: Weight = 5e-4,
+        steps: Count = 6,
+        learning_rate: Weight = 4e-4,
         lfccs: bool = True,
         ugps: bool = True,
         pseudo_label_loss: bool = True,
@@ -65,7 +69,7 @@ class Vista(Adapter):
         variance_gate: bool = True,
         variance_threshold: Weight = 0.05,
         input_correction: bool = True,
-        mirrors: Annotated[int, Range(0, len(MIRRORS))] = 1,
+        mirrors: Annotated[int, Range(0, len(MIRRORS))] = 2,
         self_training: bool = True,
         guard_margin: Fraction = 0.1,
         statistics_weight: Annotated[float, Range(0, 0)] = 0,
@@ -84,7 +88,7 @@ class Vista(Adapter):
         super().reset()
         self.student: nn.Module | None = None
         self.cases_learnt, self.setback = 0, ""
-        self._source_answers: dict[bytes, tuple[Box, torch.Tensor]] = {}
+        self._remembered: dict[bytes, tuple[Box, torch.Tensor]] = {}
 
     def pseudo_labels(self, image: torch.Tensor, rng: np.random.Generator) -> tuple[PseudoLabels, torch.Tensor] | None:
         """The teacher's labels for a case (1, 4, X, Y, Z), and the source's logits. Call ``bind`` first.
@@ -94,12 +98,12 @@ class Vista(Adapter):
         logits = self.unadapted(image)
         if not (logits > 0).any() or not logits.isfinite().all():
             return None
-        self._source_answers[_digest(image)] = self._boxed(logits)
-        if len(self._source_answers) > _REMEMBERED_CASES:
-            del self._source_answers[next(iter(self._source_answers))]
         runtime.release_freed_memory()  # The box's maps have other sizes, and would not reuse what was freed.
         labels = self.teacher(self.unadapted, image, logits, self.box(logits), rng)
         runtime.release_freed_memory()
+        self._remembered[_digest(image)] = self._boxed(logits, labels.probabilities.logit(1e-6))
+        if len(self._remembered) > _REMEMBERED_CASES:
+            del self._remembered[next(iter(self._remembered))]
         return labels, logits
 
     def box(self, logits: torch.Tensor) -> Box:
@@ -146,8 +150,7 @@ class Vista(Adapter):
             logits = self.unadapted(image)
             return Prediction(logits, logits, note=self.setback)
         else:
-            source_logits = self._source_logits(image)
-            answer = self._students_answer(image)._replace(source_logits=source_logits)
+            answer, source_logits = self._joint_answer(image, rng)
 
         masks = [to_levels(activate(logits)) for logits in (answer.logits, source_logits)]
         fault = find_collapse(masks[0], masks[1], self.voxel_mm**3 / 1000)
@@ -156,23 +159,30 @@ class Vista(Adapter):
             return Prediction(logits, logits, note=f"{fault}, so this is the source model's mask")
         return answer
 
-    def _students_answer(self, image: torch.Tensor) -> Prediction:
+    def _joint_answer(self, image: torch.Tensor, rng: np.random.Generator) -> tuple[Prediction, torch.Tensor]:
+        """With the source's logits, which are exact to float16 at the tumour and blank elsewhere."""
+        remembered = self._remembered.pop(_digest(image), None)
+        box, parts = remembered or self._teachers_answer(image, rng)
         logits = runtime.forward(self._fast_student, image)
+        source_logits = torch.full_like(logits, _BACKGROUND_LOGIT)
+        source_logits[box], teachers = parts.to(logits).split(1)
+        logits[box] = logits[box].lerp(teachers, min(self.cases_learnt / _ENOUGH_CASES, 1) / 2)
+
         box, second_opinion = self.box(logits), torch.zeros_like(logits[:, :1], dtype=torch.uint8)
         second_opinion[box] = to_levels(activate(runtime.forward(self._fast_student, _CONTRAST * image[box])))
-        return Prediction(logits, note=self.setback, second_opinion=second_opinion)
+        return Prediction(logits, source_logits, note=self.setback, second_opinion=second_opinion), source_logits
 
-    def _source_logits(self, image: torch.Tensor) -> torch.Tensor:
-        """Alike whether the teacher has just seen the case or not: exact to float16 at the tumour, blank elsewhere."""
-        remembered = self._source_answers.pop(_digest(image), None)
-        box, part = remembered or self._boxed(self.unadapted(image))
-        logits = image.new_full((*part.shape[:2], *image.shape[2:]), _BACKGROUND_LOGIT)
-        logits[box] = part.to(logits)
-        return logits
+    def _teachers_answer(self, image: torch.Tensor, rng: np.random.Generator) -> tuple[Box, torch.Tensor]:
+        logits = self.unadapted(image)
+        if not (logits > 0).any():
+            return self._boxed(logits, logits)
+        ungated = dataclasses.replace(self.teacher, variance_gate=False)
+        labels = ungated(self.unadapted, image, logits, self.box(logits), rng)
+        return self._boxed(logits, labels.probabilities.logit(1e-6))
 
-    def _boxed(self, logits: torch.Tensor) -> tuple[Box, torch.Tensor]:
-        box = self.box(logits)
-        return box, logits[box].to("cpu", torch.float16, copy=True)
+    def _boxed(self, source_logits: torch.Tensor, teachers: torch.Tensor) -> tuple[Box, torch.Tensor]:
+        box = self.box(torch.maximum(source_logits, teachers))
+        return box, torch.cat([source_logits[box], teachers[box]]).to("cpu", torch.float16)
 
 
 def _digest(image: torch.Tensor) -> bytes:

@@ -58,6 +58,16 @@ def test_a_wrecked_student_never_answers(change, note):
     assert torch.equal(prediction.logits > 0, network(image) > 0)
 
 
+@pytest.mark.parametrize(("cases", "share"), [(0, 0), (6, 0.25), (600, 0.5)])
+def test_the_teachers_say_grows_with_the_site(cases, share):
+    network, image, adapter = trained(), case(0, FAINT)[0][None], Vista(voxel_mm=6)
+    adapter.bind(network)
+    adapter.adopt(network.state_dict())
+    adapter.cases_learnt = cases
+    expected = network(image).lerp(Vista(voxel_mm=6, episodic=True)(image, network), share)
+    torch.testing.assert_close(adapter(image, network), expected, atol=0.01, rtol=1e-3)
+
+
 def test_the_sources_mask_is_not_computed_twice(monkeypatch):
     network, image, adapter = trained(), case(0)[0][None], Vista(voxel_mm=6)
     adapter.bind(network)
