@@ -2,7 +2,7 @@
 
 from custom_components.metrics.collapse import find_collapse
 from custom_components.metrics.confidence import Reliability, estimate_reliability, uncertainty_map
-from custom_components.metrics.overlap import dice, reliability
+from custom_components.metrics.overlap import dice
 from custom_components.metrics.scores import Scores, score_regions
 from custom_components.metrics.verdict import Verdict, judge
 
@@ -14,7 +14,6 @@ __all__ = [
     "estimate_reliability",
     "find_collapse",
     "judge",
-    "reliability",
     "score_regions",
     "uncertainty_map",
 ]

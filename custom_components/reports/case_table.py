@@ -1,7 +1,5 @@
 """The rows of ``cases.csv`` and of the report, from a site's records."""
 
-import contextlib
-import datetime
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -45,26 +43,21 @@ def case_rows(
     return ordered
 
 
-def visit_times(visits: Sequence[str]) -> list[Any] | None:
+def visit_times(visits: Sequence[str]) -> list[tuple[int, ...]] | None:
     """Keys that sort one patient's visits by time, or None if their order is unclear.
 
     >>> [visit_times(visits) for visits in (["week-2", "week-10"], ["postop", "preop"], ["01/02/2024", "02/01/2024"])]
     [[(2,), (10,)], [(2,), (0,)], None]
     """
-    readings: list[list[Any]] = []
-    if all(re.fullmatch(r"\d\d?[-/.]\d\d?[-/.](\d\d)?\d\d", visit) for visit in visits):
-        for pattern in ("%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"):
-            with contextlib.suppress(ValueError):
-                readings.append([datetime.datetime.strptime(re.sub(r"\D", " ", visit), pattern) for visit in visits])
-    elif len({re.sub(r"\d+", "", visit) for visit in visits}) == 1:
-        readings.append([tuple(map(int, re.findall(r"\d+", visit))) for visit in visits])
-    else:
+    if any(re.search(r"\b\d\d?[-/.]\d\d?[-/.]\d\d", visit) for visit in visits):  # The day or the month may be first.
+        return None
+    times = [tuple(map(int, re.findall(r"\d+", visit))) for visit in visits]
+    if len({re.sub(r"\d+", "", visit) for visit in visits}) > 1:
         stages = [[n for n, pattern in enumerate(_STAGES) if re.search(pattern, visit.lower())] for visit in visits]
-        if all(stages):
-            numbers = (map(int, re.findall(r"\d+", visit)) for visit in visits)
-            readings.append([(stage[0], *rest) for stage, rest in zip(stages, numbers, strict=True)])
-    orders = {tuple(sorted(range(len(visits)), key=times.__getitem__)) for times in readings}
-    return readings[0] if len(orders) == 1 and len(set(readings[0])) == len(visits) else None
+        if not all(stages):
+            return None
+        times = [(stage[0], *time) for stage, time in zip(stages, times, strict=True)]
+    return times if len(set(times)) == len(visits) else None
 
 
 def _row(record: Mapping[str, Any], case: Case | None) -> dict[str, Any]:

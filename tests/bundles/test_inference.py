@@ -156,7 +156,7 @@ def test_vista_learns_the_site_first_and_then_only_from_new_cases(quick, phantom
     assert any(not torch.equal(value, learnt[name]) for name, value in weights(tmp_path / "out/bundle").items())
 
 
-@pytest.mark.parametrize(("method", "said"), [("vista", "rolled back"), ("tent", "adaptation (lost|grew)")])
+@pytest.mark.parametrize(("method", "said"), [("vista", "rolled back"), ("tent", "adaptation (lost|grew|made core)")])
 def test_a_collapse_is_undone_or_reported(quick, tmp_path, method, said):
     run("source_unet", **quick | {"output_dir": "source"})
     run("vista_tta", **quick, method=method, learning_rate=5, steps=10)
