@@ -33,5 +33,5 @@ def segment_site(
         inferer, template = model.inferer(), None
     else:
         inferer, template = model.adapter(method, **settings), SHIPPED / "vista_tta"
-    output.execute(lambda: segmentation(output, dataset, inferer, ToMaskd(), template=template))
+    output.execute(lambda: segmentation(output, dataset, inferer, ToMaskd(), template=template, method=method))
     return output

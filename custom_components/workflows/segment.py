@@ -48,6 +48,7 @@ def segmentation(
     postprocessing: Callable[[Any], Any],
     val_handlers: Sequence[Any] = (),
     template: Location | None = None,
+    method: str = "none",
     **results: Any,
 ) -> CaseEvaluator:
     """The engine that segments the new and changed cases of ``output``'s cohort with its model.
@@ -55,13 +56,14 @@ def segmentation(
     Args:
         val_handlers: further handlers, which run after a case's mask is written.
         template: the bundle to write the adapted model as, in ``bundle/``. Without it, none is written.
+        method: the name of the ``inferer``'s method, which that bundle records.
         results: the keywords of ``SegmentationResults``.
     """
     model: Model = output.inputs["model"]
     handlers: list[Any] = [SegmentationResults(output, output.cohort, **results)]
     if template is not None:
         assert isinstance(inferer, Adapter)
-        handlers.append(AdaptedBundle(output, template, model, inferer, output.record["settings"]["method"]))
+        handlers.append(AdaptedBundle(output, template, model, inferer, method))
     handlers += [Resume(output), Progress("segmenting", "case"), *val_handlers]
     return CaseEvaluator(model.device, dataset, model.network, inferer, postprocessing, handlers)
 

@@ -29,10 +29,9 @@ presets:
     none: {}
     vista: {}
     no_input_correction: {method: vista, inferer#input_correction: false}
-    no_statistics: {method: vista, inferer#statistics_weight: 0}
+    no_gate: {method: vista, variance_gate: false}
+    no_degradation: {method: vista, consistency_loss: false}
     no_self_training: {method: vista, inferer#self_training: false}
-    no_mirrors: {method: vista, inferer#mirrors: 0}
-    no_guard: {method: vista, inferer#guard_margin: 1}
 
 bundle_root: {_target_: custom_components.bundling.bundle_root}
 cohort:

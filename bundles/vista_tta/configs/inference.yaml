@@ -1,4 +1,4 @@
-# Adapt the 3-D source model to a site while it segments. No labels are needed.
+# Adapt the 3-D source model to a site, and segment it. No labels are needed.
 
 dataset_dir: null              # the folder of cases, or a data list; without it, generated phantoms
 output_dir: null               # default: a folder in outputs/vista_tta
@@ -9,7 +9,7 @@ steps: null                    # updates for each case; null, here and below, is
 learning_rate: null            # Adam's
 lfccs: null                    # false: without the low-frequency view
 ugps: null                     # false: without the uncertain-patch view
-pseudo_label_loss: null        # false: without self-training
+pseudo_label_loss: null        # false: without hard pseudo-labels
 consistency_loss: null         # false: without consistency across the views
 variance_gate: null            # false: keep the pseudo-labels on which the views disagree
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
@@ -95,6 +95,7 @@ evaluator:
   output_scheme: "@output_scheme"
   title: Segmentation with test-time adaptation
   template: "@bundle_root"
+  method: "@method"
 run: [{_target_: custom_components.bundling.launch, engine: evaluator}]
 
 # For MONAI Label: the options in its client, and its reply.
