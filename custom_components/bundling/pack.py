@@ -67,7 +67,7 @@ def _files(root: Path) -> dict[str, bytes]:
 
 
 def _package() -> dict[str, bytes]:
-    found = sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.glob("*/templates/*.*")])
+    found = sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.glob("*/*.pt"), *_PACKAGE.glob("*/templates/*.*")])
     return {path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes() for path in found}
 
 
