@@ -185,6 +185,8 @@ class Annotations:
         item = handout.item
         if item.case not in self.cases:
             status = REMOVED
+            if item.done and item.draft is None and item.scan is None:
+                self.problems[item.case] = "it is marked done in selection.csv, but there is no case of that name"
         elif not item.is_of(self.scans.get(item.case)):
             status = REPLACED
         else:

@@ -213,6 +213,10 @@ def _read_rows(path: Path, known: Sequence[SelectedSlice]) -> list[tuple[dict[st
             )
         axis, index = int(numbers[0]), int(numbers[1])
         name = row["case"] if row["case"] in latest else _restored_name(row["case"], index, by_place)
+        rank = row.get("rank", "").removesuffix(".0")
+        ranked = known[int(rank) - 1] if rank.isdecimal() and 0 < int(rank) <= len(known) else None
+        if name not in latest and ranked and ranked.slice == index:  # as when 2024-01 has become Jan-24
+            name = ranked.case
         if options := by_place.get((name, index)):
             item = next((option for option in options if str(option.round) == numbers[2]), options[0])
         else:

@@ -36,9 +36,11 @@ class SiteApp(MONAILabelApp):
         self.model_name = "sfada_net" if self.site.settings["slice_bundle"] else "adapted"
         description = "Annotate the slices that Next Sample names, submit the label, and train."
         super().__init__(app_dir, studies, conf, "Brain-tumour site adaptation", description, __version__)
-        for name in self.site.slices().keys() & set(self.datastore().get_labeled_images()):
-            if not self.site.annotated(name):  # Release 0.2.0, which had one round, kept labels only in the datastore.
+        upgraded = Path(app_dir, "upgraded")
+        if not upgraded.exists():  # Release 0.2.0, which had one round, kept labels only in the datastore.
+            for name in self.site.slices().keys() & set(self.datastore().get_labeled_images()):
                 _submit(self.site, self.datastore(), name, rounds=1)
+            upgraded.touch()
 
     def init_infers(self) -> dict[str, InferTask]:
         site = self.site

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from custom_components.annotation import draft_path, planes_of, read_selection
+from custom_components.annotation import SelectedSlice, draft_path, planes_of, read_selection
 from custom_components.annotation.kept import Kept
 from custom_components.annotation.returned import read_labels
 from custom_components.annotation.selection_file import unpack
@@ -43,7 +43,12 @@ class ServedSite:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings, self.path = settings, Path(settings["output_dir"])
         self.studies, self.kept = self.path / "studies", Kept(self.path / STORE / "annotations")
-        cohort = Cohort(settings["dataset_dir"], sequence_order=settings["sequence_order"], labels=False)
+        cohort = Cohort(
+            settings["dataset_dir"],
+            sequence_order=settings["sequence_order"],
+            labels=False,
+            names_from=self.path / "vista",
+        )
         self.cases = {case.name: case for case in cohort.cases}
         self._first = Site(self.path / "vista")
         self._trained = self.path / "app" / "trained.json"
@@ -51,11 +56,15 @@ class ServedSite:
     def prepare(self) -> dict[str, str]:
         """Bring the chain and the datastore up to date with the scans. Returns the refused cases."""
         problems = self._run_chain(self.progress().get("max_iterations", self.settings["max_iterations"]))
+        record = self.path / "app" / "shown.json"
+        before, now = read_json(record) if record.exists() else {}, {name: self._scan_key(name) for name in self.cases}
         for name, case in self.cases.items():
-            if name not in problems and not (copy := self.studies / f"{name}.nii.gz").exists():
+            copy = self.studies / f"{name}.nii.gz"
+            if name not in problems and not (copy.exists() and before.get(name) == now[name]):
                 scan = read_scan(case, self.settings["allow_missing"], accept=True)
                 shown = max(scan.image[[self.settings["sequence"], 1, 0]].numpy(), key=lambda volume: volume.any())
                 write_nifti(copy, scan.geometry.to_file(scan.uncrop(shown)), scan.geometry.header)
+        write_json(record, now)
         return problems
 
     @property
@@ -66,10 +75,9 @@ class ServedSite:
     def slices(self) -> dict[str, dict[str, Any]]:
         """The ``axis`` and ``slices`` to annotate, by case, from the case with the most useful slice on."""
         chosen: dict[str, dict[str, Any]] = defaultdict(lambda: {"slices": []})
-        for item in read_selection(self.path / "selection").slices:
-            if item.case in self.cases:
-                chosen[item.case]["axis"] = item.axis
-                chosen[item.case]["slices"].append(item.slice)
+        for item in self._handed_out():
+            chosen[item.case]["axis"] = item.axis
+            chosen[item.case]["slices"].append(item.slice)
         return dict(chosen)
 
     def annotated(self, name: str) -> dict[int, np.ndarray]:
@@ -89,8 +97,8 @@ class ServedSite:
 
     def write_draft(self, name: str, path: Path) -> None:
         """The case's drafts of all rounds as one file, with the annotations that it has so far."""
-        case, selection = self.cases[name], read_selection(self.path / "selection")
-        geometry, rounds = read_geometry(case), {item.round for item in selection.slices if item.case == name}
+        case = self.cases[name]
+        geometry, rounds = read_geometry(case), {item.round for item in self._handed_out() if item.case == name}
         files = (draft_path(self.path / "selection", name, number) for number in rounds)
         levels = np.maximum.reduce(
             [read_label(replace(case, label=file, label_scheme=SCHEME), geometry) for file in files]
@@ -114,9 +122,9 @@ class ServedSite:
                 levels[values == value] = LEVELS[meaning]
         else:
             levels = decode(values, replace(case, label=path, label_scheme=SCHEME))
-        selection, scan = read_selection(self.path / "selection"), self._scan_key(name)
+        scan = self._scan_key(name)
         indices = [
-            item.slice for item in selection.slices if item.case == name and item.round <= (rounds or item.round)
+            item.slice for item in self._handed_out() if item.case == name and item.round <= (rounds or item.round)
         ]
         for index, plane in planes_of(levels, geometry, indices).items():
             self.kept.put(name, index, plane, scan)
@@ -133,6 +141,11 @@ class ServedSite:
     def progress(self) -> dict[str, Any]:
         """How many slices the last training had, and its verdict."""
         return read_json(self._trained) if self._trained.exists() else {}
+
+    def _handed_out(self) -> list[SelectedSlice]:
+        """The selected slices of the scans as they are now."""
+        slices = read_selection(self.path / "selection").slices
+        return [item for item in slices if item.case in self.cases and item.is_of(self._scan_key(item.case))]
 
     def _scan_key(self, name: str) -> str:
         return self._first.scan_key(self.cases[name])

@@ -17,6 +17,7 @@ STOCK = (
     *("inference", "evaluate", "train", "adapt", "paper", "compare", "workflow", "multi_gpu_train", "multi_gpu_adapt"),
     *("cpu", "unet", "unetr", "swin_unetr"),
 )
+_COMMENTED_PLACE = re.compile(rf"^# *(bundle_root|{'|'.join(PLACES)}):.*\n", re.MULTILINE)
 _SCAN = re.compile(r".*[^./*]\.nii(?:\.gz)?", re.IGNORECASE)
 _PATH = re.compile(r"(?!%|\w+://|(?:\./)?(?:models|configs|scripts|docs)/).*[/\\].*")
 _QUOTED = re.compile(r"""(\+\s*)?(["'])(.*?)\2""")
@@ -28,11 +29,15 @@ def stock_configs(bundle: Path, network_def: dict[str, Any] | None = None) -> di
     """The text of a bundle's YAML configs by file name, with the keys that are local reset, and ``network_def``."""
     texts = {}
     for path in filter(Path.is_file, (bundle / "configs" / f"{name}.yaml" for name in STOCK)):
-        text = path.read_text(encoding="utf-8")
+        text = _COMMENTED_PLACE.sub("", path.read_text(encoding="utf-8"))
         config = yaml.safe_load(text) or {}
         wanted: dict[str, Any] = dict.fromkeys((*PLACES, "accept_cases"))
         if path.stem in ("inference", "adapt"):
             wanted["source_bundle"] = "@bundle_root"
+        if isinstance(config.get("bundle_root"), str):
+            wanted["bundle_root"] = {"_target_": "custom_components.bundling.bundle_root"}
+        if "only" in config.get("cohort", {}):
+            wanted["cohort"] = {key: value for key, value in config["cohort"].items() if key != "only"}
         if network_def and "bundle_root" in config:  # not an overlay
             wanted["network_def"] = network_def
         texts[path.name] = _with_values(text, {key: wanted[key] for key in wanted if config.get(key) != wanted[key]})

@@ -16,7 +16,7 @@ COLUMNS = (
     *("model", "patient", "visit", *CHANGES),
 )
 #: Sessions that have a name in place of a number, in their order.
-_STAGES = (r"pre|base|initial|diagnos", r"intra", r"post", r"follow|^fu", r"recur|progress")
+_STAGES = ("pre|preop|baseline|initial|diagnosis", "intraop", "post|postop", "followup|fu", "recurrence|progression")
 
 
 def case_rows(
@@ -48,12 +48,17 @@ def visit_times(visits: Sequence[str]) -> list[tuple[int, ...]] | None:
 
     >>> [visit_times(visits) for visits in (["week-2", "week-10"], ["postop", "preop"], ["01/02/2024", "02/01/2024"])]
     [[(2,), (10,)], [(2,), (0,)], None]
+    >>> [visit_times(visits) for visits in (["postop3m", "postop1y"], ["postop", "preRT"], ["12/2023", "01/2024"])]
+    [None, None, None]
+    >>> visit_times(["2024-02-01", "2023-12-30"])
+    [(2024, 2, 1), (2023, 12, 30)]
     """
-    if any(re.search(r"\b\d\d?[-/.]\d\d?[-/.]\d\d", visit) for visit in visits):  # The day or the month may be first.
+    if any(re.search(r"(?<![\d/.-])\d\d?[-/.]\d+", visit) for visit in visits):  # a day or a month comes first
         return None
     times = [tuple(map(int, re.findall(r"\d+", visit))) for visit in visits]
-    if len({re.sub(r"\d+", "", visit) for visit in visits}) > 1:
-        stages = [[n for n, pattern in enumerate(_STAGES) if re.search(pattern, visit.lower())] for visit in visits]
+    words = [re.sub(r"[^a-z]", "", visit.lower()) for visit in visits]
+    if len(set(words)) > 1:
+        stages = [[n for n, pattern in enumerate(_STAGES) if re.fullmatch(pattern, word)] for word in words]
         if not all(stages):
             return None
         times = [(stage[0], *time) for stage, time in zip(stages, times, strict=True)]

@@ -19,6 +19,7 @@ from custom_components.errors import CaseRefusedError, InputError, summarise_pro
 from custom_components.files import digest, file_hash
 from custom_components.imaging.shifts import SiteShift
 from custom_components.sites.owned import OwnedFiles
+from custom_components.sites.site import Site
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Cohort:
         labels: False hides the label files, from the run and from its fingerprint.
         needs_labels: a case without a usable label is a problem worth announcing.
         only: the names of the cases to use, in the order wanted.
+        names_from: an output folder, whose cases keep the names that they have there.
 
     Attributes:
         unused: the images that belong to no case, with the reasons.
@@ -51,6 +53,7 @@ class Cohort:
         labels: bool = True,
         only: Sequence[str] | None = None,
         needs_labels: bool = False,
+        names_from: Location | None = None,
     ) -> None:
         self.is_phantoms, self.phantom_site = dataset_dir is None, phantom_site
         if dataset_dir is None:
@@ -60,6 +63,8 @@ class Cohort:
             write_phantoms(Path(dataset_dir), phantoms, site=SiteShift(phantom_site) if phantom_site else None)
         self.location, self.needs_labels = Path(dataset_dir), needs_labels
         self.cases, self.unused = survey(self.location, label_scheme, sequence_order)
+        if names_from is not None:
+            self.cases = Site(names_from).with_known_names(self.cases)
         if not labels:
             self.cases = [replace(case, label=None, label_scheme=None) for case in self.cases]
         if only is not None:

@@ -33,7 +33,8 @@ def migrate(site: Site, run: Mapping[str, Any], cases: Sequence[Case]) -> None:
     names = [name.removeprefix("masks/").removesuffix(".nii.gz") for name in files if name.startswith("masks/")]
     present = {case.name: case for case in cases if case.name in names or case.name in run["problems"]}
     is_unchanged = _cohort_hash(list(present.values())) == run["data"]["sha256"]
-    rows = {row["case"]: row for _, row in read_table(site.path / "cases.csv", ["case"])}
+    table = site.path / "cases.csv"
+    rows = {row["case"]: row for _, row in read_table(table, ["case"])} if table.exists() else {}
     for name in names:
         row, mask = rows.get(name, {}), files[f"masks/{name}.nii.gz"]
         volumes = {region: _number(row.get(f"{region.lower()}_ml")) for region in REGIONS}

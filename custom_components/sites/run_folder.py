@@ -99,11 +99,13 @@ class RunFolder:
         self.path = Path(output_dir or self._default_path()).absolute()
         self.site, self.progress = Site(self.path), self.path / PROGRESS
         self.problems: dict[str, str] = {}
+        if grows:
+            self.cohort.cases = self.site.with_known_names(self.cohort.cases)
 
     def execute(self, build_engine: Callable[[], Any], is_stage: bool = False) -> None:
         """Run the engine here, unless that has been done. A stage of a chain or a study replaces another run."""
         earlier = self._earlier_run(is_stage)
-        if self._is_finished(earlier):
+        if self._is_finished(earlier, is_stage):
             return
         self._continue(earlier)
         if not self.has_stages:
@@ -118,7 +120,7 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             with filelock.FileLock(self.path / LOCK, blocking=False):
-                if not self._is_finished(earlier := self._earlier_run(is_stage)):  # it may be, by now
+                if not self._is_finished(earlier := self._earlier_run(is_stage), is_stage):  # it may be, by now
                     self._run(engine, earlier)
         except filelock.Timeout:
             raise InputError(f"another run is using output_dir {self.path}") from None
@@ -173,7 +175,8 @@ class RunFolder:
             return {}
         if earlier["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.path} was written by a later release of this package; upgrade to use it")
-        if self.overwrite or earlier["fingerprint"] is None:
+        is_chain = self.grows and self.has_stages  # Its selection outlasts overwrite.
+        if (self.overwrite and not is_chain) or earlier["fingerprint"] is None:
             return earlier
         if self.grows:
             self._check_growth(earlier, is_stage)
@@ -192,9 +195,8 @@ class RunFolder:
             then["bundle"] = now["bundle"]
         for key, value in then.items():
             if json.dumps(value) != json.dumps(now[key], default=str):
-                raise InputError(
-                    f"output_dir {self.path} holds results with {key} {value}, not {now[key]}; {_ELSEWHERE}"
-                )
+                advice = "choose another output_dir" if self.has_stages else _ELSEWHERE
+                raise InputError(f"output_dir {self.path} holds results with {key} {value}, not {now[key]}; {advice}")
         is_changed = earlier["fingerprint"] != self.fingerprint and earlier["format_version"] == FORMAT_VERSION
         if not is_changed or self.redo or self.has_stages or self.record["settings"].get("round"):
             return
@@ -204,12 +206,14 @@ class RunFolder:
                 "make them again with --redo true, or choose another output_dir"
             )
 
-    def _is_finished(self, earlier: Mapping[str, Any]) -> bool:
+    def _is_finished(self, earlier: Mapping[str, Any], is_stage: bool) -> bool:
         is_same = (earlier.get("fingerprint"), earlier.get("status")) == (self.fingerprint, "finished")
         if self.overwrite or self.grows or self.has_stages or not is_same:
             return False
         for name in earlier["files"]:
             if not (self.path / name).exists() and not name.startswith("drafts/"):  # annotators move those
+                if is_stage:
+                    return False
                 raise InputError(f"the finished run in {self.path} has lost {name}; --overwrite true repeats the run")
         logger.info("This is already finished; --overwrite true repeats it.")
         self.problems = earlier["problems"]

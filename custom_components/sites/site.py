@@ -1,6 +1,7 @@
 """The lasting record of each case in an output folder."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ class Site(OwnedFiles):
 
     def __init__(self, path: Path | str) -> None:
         super().__init__(Path(path))
+        #: A folder for each model with the masks that it made, so that a copy of one is never taken for an annotation.
+        self.history = self.path / STORE / "history"
         self._hash_file = self.path / STORE / "hashes.json"
         self._known = read_json(self._hash_file) if self._hash_file.exists() else {}
         self._used: dict[str, list[Any]] = {}
@@ -45,6 +48,18 @@ class Site(OwnedFiles):
         """The case's record, if it was made from the scans as they are now."""
         record = self.record(case.name)
         return record if record and record["scan_key"] == self.scan_key(case) else None
+
+    def with_known_names(self, cases: Sequence[Case]) -> list[Case]:
+        """A case takes its folder's name as a prefix once a namesake arrives. Give it back the name that it has here."""
+        taken, named = {case.name for case in cases}, []
+        for case in cases:
+            parts = case.name.split("_")
+            shorter = ["_".join(parts[start:]) for start in range(1, len(parts))]
+            options = (replace(case, name=name) for name in shorter if name not in taken)
+            known = case if self.case_file(case.name, ".json").exists() else next(filter(self.current, options), case)
+            taken.add(known.name)
+            named.append(known)
+        return named
 
     def save(self, record: Record) -> None:
         write_json(self.case_file(record["case"], ".json"), record)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from custom_components import distributed
 from custom_components.files import digest
 from custom_components.sites.owned import STORE
+from custom_components.sites.settings import deciding
 from custom_components.sites.site import Site
 
 
@@ -20,7 +20,8 @@ def model_name(run: Mapping[str, Any]) -> str:
     return weights if method == "none" else f"{weights}+{method}"
 
 
-def stream_path(site: Site, run: Mapping[str, Any]) -> Path:
-    """Where this process keeps what the run's model and method have learnt of the site."""
-    lineage = digest([model_name(run), run["model"].get("stream_sha256")])
-    return site.path / STORE / "streams" / f"{lineage}-{distributed.rank()}.pt"
+def stream_path(site: Site, run: Mapping[str, Any], rank: int = 0) -> Path:
+    """Where process ``rank`` keeps what the run's model, method and settings have learnt of the site."""
+    settings = deciding({**run["settings"], "inferer": run["components"].get("inferer")}, grows=True)
+    lineage = digest([model_name(run), run["model"].get("stream_sha256"), settings])
+    return site.path / STORE / "streams" / f"{lineage}-{rank}.pt"

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import stats
 
 from custom_components.metrics import Scores
+from custom_components.metrics.verdict import interval
 from custom_components.regions import REGIONS
 
 COLUMNS = (
@@ -18,15 +19,6 @@ COLUMNS = (
     *("dice_present", "dice_seed_sd"),
     *(f"{metric}_{region.lower()}" for metric in Scores._fields[1:] for region in REGIONS),
 )
-
-
-def interval(values: Sequence[float]) -> tuple[float, float | None, float | None]:
-    """The mean and its 95% t interval; one value has none."""
-    mean = fmean(values)
-    if len(values) < 2:
-        return mean, None, None
-    margin = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
-    return mean, mean - margin, mean + margin
 
 
 def compare(

@@ -31,6 +31,7 @@ class Prediction(NamedTuple):
         note: what the user should know about this case's adaptation.
         features: a 2-D network's inner maps (1, slices, ...) by name, for selection.
         second_opinion: levels (1, 1, X, Y, Z) from another view of the case, which sharpen ``reliability``.
+        unblended_logits: where the answer is a blend, one network's own, on which ``reliability`` is calibrated.
     """
 
     logits: torch.Tensor
@@ -39,10 +40,12 @@ class Prediction(NamedTuple):
     note: str = ""
     features: Mapping[str, torch.Tensor] | None = None
     second_opinion: torch.Tensor | None = None
+    unblended_logits: torch.Tensor | None = None
 
     def reliability(self, voxel_ml: float) -> Reliability:
         """The answer's estimated Dice, given the volume of a voxel of the network's grid."""
-        return estimate_reliability(activate(self.logits), voxel_ml, self.second_opinion)
+        logits = self.logits if self.unblended_logits is None else self.unblended_logits
+        return estimate_reliability(activate(logits), voxel_ml, self.second_opinion)
 
 
 class Adapter(Inferer):

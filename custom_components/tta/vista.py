@@ -166,11 +166,13 @@ class Vista(Adapter):
         logits = runtime.forward(self._fast_student, image)
         source_logits = torch.full_like(logits, _BACKGROUND_LOGIT)
         source_logits[box], teachers = parts.to(logits).split(1)
+        own = logits.clone()
         logits[box] = logits[box].lerp(teachers, min(self.cases_learnt / _ENOUGH_CASES, 1) / 2)
 
         box, second_opinion = self.box(logits), torch.zeros_like(logits[:, :1], dtype=torch.uint8)
         second_opinion[box] = to_levels(activate(runtime.forward(self._fast_student, _CONTRAST * image[box])))
-        return Prediction(logits, source_logits, note=self.setback, second_opinion=second_opinion), source_logits
+        answer = Prediction(logits, source_logits, note=self.setback, second_opinion=second_opinion)
+        return answer._replace(unblended_logits=own), source_logits
 
     def _teachers_answer(self, image: torch.Tensor, rng: np.random.Generator) -> tuple[Box, torch.Tensor]:
         logits = self.unadapted(image)

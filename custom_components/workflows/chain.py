@@ -9,8 +9,9 @@ from custom_components.annotation import Annotations, has_selection
 from custom_components.arguments import Location, checked
 from custom_components.errors import InputError
 from custom_components.files import digest, read_json, write_bytes, write_json
-from custom_components.sites import Cohort, RunFolder
+from custom_components.sites import Cohort, RunFolder, Site
 from custom_components.sites.owned import STORE
+from custom_components.sites.streams import stream_path
 from custom_components.workflows.adapt import ANNOTATION_COLUMNS
 from custom_components.workflows.rounds import load_annotations
 from custom_components.workflows.stages import companion, run_stage, stage_parser
@@ -48,7 +49,9 @@ class SiteAdaptation:
         final: Mapping[str, Any],
     ) -> None:
         self.output, self.path, self.root, self.cohort = output, output.path, Path(bundle_root), cohort
-        self.shared, self.slice_bundle = shared, adaptation.get("source_bundle")
+        self.shared = {**shared, "cohort#names_from": self.path / "vista"}
+        self.slice_bundle = adaptation.get("source_bundle")
+        cohort.cases = Site(self.path / "vista").with_known_names(cohort.cases)
         self.annotations_dir = Path(
             annotations_dir or (cohort.location if cohort.is_phantoms else output.path / "annotations")
         )
@@ -103,12 +106,15 @@ class SiteAdaptation:
         # The removal of an annotated case's scans is no reason to train again.
         still_here = {case.name: learnt[case.name] for case in self.cohort.cases if case.name in learnt}
         is_done = (still_here, self.done.get("settings")) == (digests, settings)
+        start = stream_path(Site(self.path / "vista"), read_json(self.path / "vista" / "run.json")).stem
+        if self.output.redo and not self.slice_bundle and self.done.get("start") != start:
+            is_done = False
         if annotations.count and not (is_done and (self.path / "adaptation" / "bundle").is_dir()):
             self._remember(adaptation=None, final=None)
             inputs |= {"annotations#site": self.path, "overwrite": self.output.overwrite}
             self._run("adaptation", source_bundle=self._unannotated_model(), **inputs)
             verdict = read_json(self.path / "adaptation" / "run.json")["verdict"]
-            self._remember(adaptation=digests, settings=settings, verdict=verdict)
+            self._remember(adaptation=digests, settings=settings, start=start, verdict=verdict)
         return annotations
 
     def _finish(self, annotations: Annotations) -> None:
@@ -117,6 +123,8 @@ class SiteAdaptation:
             "annotations. The final masks keep the annotated slices, so any scores include those."
         )
         results = {"before": self.path / "vista" / "masks", "preface": preface, "annotations": annotations}
+        if not self.slice_bundle and not self.done["verdict"]["use_after"]:
+            results["same_as"] = self.path / "vista"
         results["title"] = "Before and after adaptation to the site"
         self._run(
             "final",

@@ -30,8 +30,10 @@ class Resume:
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self.restore)
         if isinstance(engine, CaseEvaluator):
-            self.path, self.parts = stream_path(self.output.site, self.output.record), {}
-            engine.add_event_handler(CaseEvents.LEARNT, self.save)
+            rank = distributed.rank() if engine.adapter.is_stream else 0  # Otherwise all processes learn the same.
+            self.path, self.parts = stream_path(self.output.site, self.output.record, rank), {}
+            if rank == distributed.rank():
+                engine.add_event_handler(CaseEvents.LEARNT, self.save)
         elif not distributed.rank():
             engine.add_event_handler(Events.EPOCH_COMPLETED, self.save)
 

@@ -67,6 +67,7 @@ def load_annotations(
     if site is None:
         return Annotations(cohort.cases, rounds, label_scheme, scans=scans)
     masks = [Path(site, stage, "masks") for stage in ("vista", "final")]
+    masks += sorted(Path(site).glob(f"*/{STORE}/history/*"))
     return Annotations(cohort.cases, rounds, label_scheme, Path(site, STORE, "annotations"), scans, masks)
 
 

@@ -13,21 +13,23 @@ import torch
 from monai.data import Dataset
 from monai.inferers import Inferer
 
+from custom_components import distributed
 from custom_components.annotation import Annotations
 from custom_components.arguments import Location, checked
-from custom_components.cases import Case, Scan, read_label, write_nifti
+from custom_components.cases import Case, Geometry, Scan, read_label, write_nifti
 from custom_components.cases.loading import load_cases
+from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import encode
 from custom_components.errors import CaseRefusedError, InputError
-from custom_components.files import write_bytes
-from custom_components.metrics import Scores, estimate_reliability, find_collapse, uncertainty_map
+from custom_components.files import file_hash, write_bytes
+from custom_components.metrics import Scores, find_collapse, uncertainty_map
 from custom_components.models import Model
 from custom_components.regions import activate, to_levels
 from custom_components.reports import summarise
 from custom_components.reports.case_table import COLUMNS, case_rows
 from custom_components.reports.pictures import FULL_DISAGREEMENT
 from custom_components.sites import Cohort, RunFolder
-from custom_components.sites.site import Record
+from custom_components.sites.site import Record, Site
 from custom_components.sites.streams import model_name, stream_path
 from custom_components.transforms.dictionary import as_mask, levels_of_mask, mask_values, segment
 from custom_components.tta import Adapter
@@ -81,6 +83,7 @@ class SegmentationResults(CaseResults):
         output_scheme: of those earlier masks; by default that of the new ones.
         preface: a paragraph for the top of the report.
         annotations: slices that the masks must keep exactly.
+        same_as: a site whose results are taken over, with ``annotations`` put in, in place of running the network.
     """
 
     @checked
@@ -94,15 +97,21 @@ class SegmentationResults(CaseResults):
         output_scheme: str | None = None,
         preface: str = "",
         annotations: Annotations | None = None,
+        same_as: Location | None = None,
     ) -> None:
         if evaluate and not any(case.label or case.problem for case in cohort.cases):
             raise InputError(f"evaluation needs labels, named like <case>-seg.nii.gz, and {cohort.location} has none")
         super().__init__(output, cohort)
         self.title, self.evaluate, self.preface, self.annotations = title, evaluate, preface, annotations
         self.before, self.output_scheme = before, output_scheme
-        self.stream = stream_path(self.site, output.record).stem
+        self.same_as = None if same_as is None else Site(same_as)
+        self.stream = stream_path(self.site, output.record, distributed.rank()).stem
 
     def _start(self, engine: CaseEvaluator) -> None:
+        if self.same_as:
+            for case in engine.cases:
+                if not self._is_done(case, engine) and (record := self.same_as.current(case)):
+                    self._take_over(case, record, self.same_as.path)
         super()._start(engine)
         self._started = time.monotonic()
 
@@ -110,17 +119,41 @@ class SegmentationResults(CaseResults):
         record = self.output.finished(case)
         if record is None or not (self.site.path / _mask(case)).exists():
             return False
+        if record.get("annotations", "") != self._annotated(case):
+            return False
         # A run that was killed between the record and the stream's checkpoint has to learn from this case again.
         return record.get("stream") != self.stream or record["step"] <= engine.steps
+
+    def _annotated(self, case: Case) -> str:
+        return self.annotations.digest(case.name) if self.annotations else ""
+
+    def _take_over(self, case: Case, record: Record, folder: Path) -> None:
+        """The record describes no file yet, so its figures and picture are made at the end."""
+        geometry, scheme, source = read_geometry(case), record["output_scheme"], folder / _mask(case)
+        try:
+            levels = read_label(replace(case, label=source, label_scheme=scheme), geometry)
+        except CaseRefusedError:  # Someone has replaced it with something else, so the network has to run.
+            return
+        if self.annotations:
+            levels = self.annotations.paint(case.name, levels, geometry)
+        mask = self._write_mask(case, geometry, geometry.to_file(encode(levels, scheme)), record["model"])
+        write_bytes(self.site.case_file(case.name, ".before.nii.gz"), source.read_bytes())
+        if (folder / (name := f"uncertainty/{case.name}.nii.gz")).exists():
+            with self.site.writing(name) as path:
+                write_bytes(path, (folder / name).read_bytes())
+        own = {"mask": mask, "annotations": self._annotated(case), "stream": None, "describes": None, "panels": None}
+        self.site.save(record | self.output.new_record(case) | own)
 
     def _add_case(self, engine: Any) -> None:
         (data,) = engine.state.output
         case, scan, placement, prediction = (data[key] for key in ("case", "scan", "placement", "prediction"))
         levels, scheme = levels_of_mask(data), data["output_scheme"]
+        predicted = levels
         if self.annotations:
             levels = self.annotations.paint(case.name, levels, scan.geometry)
             data["pred"] = as_mask(encode(levels, scheme), data)
-        is_placed = self._write_mask(case, scan, mask_values(data).astype(np.uint8, copy=False))
+        model = model_name(self.output.record) + (f"@{engine.cases_learnt}" if engine.cases_learnt else "")
+        mask = self._write_mask(case, scan.geometry, mask_values(data).astype(np.uint8, copy=False), model)
 
         masks, before = {"after": levels}, self.site.case_file(case.name, ".before.nii.gz")
         before.unlink(missing_ok=True)
@@ -138,11 +171,14 @@ class SegmentationResults(CaseResults):
             write_nifti(path, scan.geometry.to_file(percent), scan.geometry.header)
         if (variance := prediction.disagreement) is not None:
             maps["Disagreement"] = placement.back(variance[0].amax(dim=0)).cpu() / FULL_DISAGREEMENT
-        estimate = estimate_reliability(probabilities, data["voxel_ml"], prediction.second_opinion)
+        estimate = prediction.reliability(data["voxel_ml"])
         collapse = ""
         if prediction.source_logits is not None:
             source_levels = to_levels(activate(prediction.source_logits))
             collapse = find_collapse(to_levels(probabilities), source_levels, data["voxel_ml"])
+        elif "before" in masks:
+            new, old = (torch.from_numpy(one[scan.box].copy()) for one in (predicted, masks["before"]))
+            collapse = find_collapse(new, old, scan.geometry.voxel_ml)
         if collapse:
             logger.warning("%s: %s.", case.name, collapse)
         record: Record = self.output.new_record(case) | {
@@ -150,8 +186,9 @@ class SegmentationResults(CaseResults):
             "step": engine.steps,
             "status": "flagged" if scan.flags else "ok",
             "notes": [*scan.flags, *scan.notes, prediction.note, collapse],
-            "model": model_name(self.output.record) + (f"@{engine.cases_learnt}" if engine.cases_learnt else ""),
-            "mask": self.site.content_hash(self.site.path / ("" if is_placed else "new") / _mask(case)),
+            "model": model,
+            "mask": mask,
+            "annotations": self._annotated(case),
             "output_scheme": scheme,
             "reliability": estimate.overall,
             "region_reliability": estimate.regions,
@@ -161,17 +198,18 @@ class SegmentationResults(CaseResults):
         self.site.save(record | {"seconds": round(time.monotonic() - self._started, 2)})
         self._started = time.monotonic()
 
-    def _write_mask(self, case: Case, scan: Scan, values: np.ndarray) -> bool:
-        """An edited mask stays where it is, and the new one goes below ``new``. One of other scans is set aside."""
+    def _write_mask(self, case: Case, geometry: Geometry, values: np.ndarray, model: str) -> str:
+        """Returns its hash. An edited mask stays, and the new one goes below ``new``. One of other scans is set aside."""
         name, earlier = _mask(case), self.site.record(case.name)
         if earlier and not self.site.current(case) and (self.site.path / name).exists():
             self.site.set_aside(name)
-        is_free = not self.site.is_edited(name)
-        with self.site.writing(name if is_free else f"new/{name}") as path:
-            write_nifti(path, values, scan.geometry.header)
-        if not is_free:
+        if self.site.is_edited(name):
             logger.warning("%s was edited, so it stays; the model's mask is new/%s.", name, name)
-        return is_free
+            name = f"new/{name}"
+        with self.site.writing(name) as path:
+            write_nifti(path, values, geometry.header)
+            write_bytes(self.site.history / model / path.name, path.read_bytes())
+            return file_hash(path)
 
     def _read_before(self, case: Case, scan: Scan, scheme: str) -> dict[str, np.ndarray]:
         try:

@@ -204,6 +204,8 @@ def test_the_chain_stops_for_annotation_and_continues(trained, slice_model, phan
         counts.append(record["annotations"]["annotated"])
         np.testing.assert_array_equal(masks(out / "final")[path.name][..., slices], values[..., slices])
     assert 0 < counts[0] < counts[1]
+    if dimensions == 3:  # The verdict is for the model before, so a case without annotations keeps its first mask.
+        np.testing.assert_array_equal(*(masks(out / stage)["phantom-012.nii.gz"] for stage in ("vista", "final")))
     assert (record["model"]["spatial_dims"], record["verdict"]["use_after"]) == (dimensions, False)
     for page in ((out / "report.html").read_text(), (out / "adaptation/bundle/docs/README.md").read_text()):
         assert record["verdict"]["sentence"] in page

@@ -52,6 +52,19 @@ def test_only_new_and_changed_cases_are_segmented_and_no_result_is_lost(site, pa
     assert (voxels("out/masks/phantom-011.nii.gz") != before["phantom-011.nii.gz"]).any()
 
 
+def test_a_case_keeps_its_name_and_its_slices_when_a_namesake_arrives(trained, tmp_path):
+    settings = {"dataset_dir": "data", "volume_bundle": trained / "bundle", "output_dir": "out", "method": "none"}
+    for seed, week in enumerate(("january", "march")):
+        write_case(tmp_path / "data" / week, "P7-{}.nii.gz", scheme=None, seed=seed)
+        run("site_adaptation", "workflow", **settings)
+    assert (
+        list(rows(tmp_path / "out/vista"))
+        == [case for case, _ in chosen(tmp_path / "out/selection")]
+        == ["P7", "march_P7"]
+    )
+    assert not any("no longer" in row["status"] for row in table(tmp_path / "out/annotations.csv"))
+
+
 def test_a_growing_stream_is_one_long_run(site, tmp_path):
     settings = site | {"method": "tent"}
     run("vista_tta", **settings | {"output_dir": "whole"})

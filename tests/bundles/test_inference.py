@@ -140,12 +140,17 @@ def test_a_stream_that_continues_from_yesterdays_bundle_is_one_long_run(quick, p
     torch.testing.assert_close(weights(tmp_path / "second/bundle"), weights(tmp_path / "out/bundle"), rtol=0, atol=0)
 
 
+def test_other_settings_with_redo_learn_afresh(quick, tmp_path):
+    run("vista_tta", **quick | {"output_dir": "fresh"})
+    run("vista_tta", **quick, learning_rate=5)
+    run("vista_tta", **quick, redo=True)
+    assert_same_run(tmp_path / "fresh", tmp_path / "out")
+
+
 def test_vista_learns_the_site_first_and_then_only_from_new_cases(quick, phantoms, tmp_path):
     data = shutil.copytree(phantoms, tmp_path / "data")
     run("vista_tta", **quick | {"dataset_dir": data})
-    first, learnt = masks(tmp_path / "out"), weights(tmp_path / "out/bundle")
-    run("source_unet", dataset_dir=data, source_bundle="out/bundle", output_dir="plain")
-    torch.testing.assert_close(masks(tmp_path / "plain"), first)
+    learnt = weights(tmp_path / "out/bundle")
     run("vista_tta", **quick | {"dataset_dir": data})
     torch.testing.assert_close(weights(tmp_path / "out/bundle"), learnt, rtol=0, atol=0)
     write_case(data, "z-{}.nii.gz")

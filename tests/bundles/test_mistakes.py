@@ -146,16 +146,17 @@ def test_a_folders_name_is_taken_as_typed(quick, tmp_path, monkeypatch, name):
 )
 def test_a_saved_config_has_the_models_network_and_no_place_however_it_was_written(tmp_path, written):
     (tmp_path / "configs").mkdir()
-    text = f"dataset_dir: >\n  /ward/scans\nbundle_root: .\n{written}# the seed\nseed: 3\n"
+    text = f"dataset_dir: >\n  /ward/scans\n# output_dir: /ward\nbundle_root: /ward\n{written}# the seed\nseed: 3\n"
     (tmp_path / "configs/inference.yaml").write_text(text)
     saved = stock_configs(tmp_path, {"_target_": "New"})["inference.yaml"]
     assert yaml.safe_load(saved) == {
         "dataset_dir": None,
-        "bundle_root": ".",
+        "bundle_root": {"_target_": "custom_components.bundling.bundle_root"},
         "network_def": {"_target_": "New"},
         "seed": 3,
     }
     assert "# the seed" in saved
+    assert "ward" not in saved
 
 
 def test_overwrite_replaces_results_and_nothing_else(quick, phantoms, tmp_path):

@@ -79,7 +79,7 @@ def test_a_waiting_chain_takes_in_its_annotations_and_grows(phantoms, tmp_path, 
     torch.testing.assert_close(weights(site / "vista/kept/1/bundle"), weights(STORED / "adapted"))
 
 
-@pytest.mark.parametrize(("name", "saved"), [("007", "7"), ("Ab", "AB")])
+@pytest.mark.parametrize(("name", "saved"), [("007", "7"), ("Ab", "AB"), ("2024-01", "Jan-24")])
 def test_a_name_that_a_spreadsheet_changed_is_restored(tmp_path, name, saved):
     for file, text in (("selection.json", name), ("selection.csv", saved)):
         shutil.copy(ROOT / "tests/stored/0.1.0" / file, file)
