@@ -50,7 +50,7 @@ class Site(OwnedFiles):
         return record if record and record["scan_key"] == self.scan_key(case) else None
 
     def with_known_names(self, cases: Sequence[Case]) -> list[Case]:
-        """A case takes its folder's name as a prefix once a namesake arrives. Give it back the name that it has here."""
+        """A case takes its folder's name as a prefix once a namesake arrives. Give it back its name here."""
         taken, named = {case.name for case in cases}, []
         for case in cases:
             parts = case.name.split("_")

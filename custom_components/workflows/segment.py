@@ -199,7 +199,7 @@ class SegmentationResults(CaseResults):
         self._started = time.monotonic()
 
     def _write_mask(self, case: Case, geometry: Geometry, values: np.ndarray, model: str) -> str:
-        """Returns its hash. An edited mask stays, and the new one goes below ``new``. One of other scans is set aside."""
+        """Returns its hash. An edited mask stays, and the new one goes to ``new``. One of other scans is set aside."""
         name, earlier = _mask(case), self.site.record(case.name)
         if earlier and not self.site.current(case) and (self.site.path / name).exists():
             self.site.set_aside(name)
