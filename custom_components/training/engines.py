@@ -74,9 +74,7 @@ class SourceTrainer(SupervisedTrainer):
     def average_statistics(self, count: int) -> None:
         """Replace batch norm's running statistics by their mean over ``count`` further batches."""
         batches = itertools.islice(self.batches.start_anew(self.state.epoch + 1), count)
-        first = next(batches)
-        with runtime.autocast(first[0], self.inferer.dtype):  # type: ignore[attr-defined]
-            update_bn(itertools.chain([first], batches), self.replica)
+        update_bn(batches, _Through(self.inferer, self.replica))
 
     def _clip(self, *_: Any) -> None:
         nn.utils.clip_grad_norm_(self.replica.parameters(), self.max_gradient_norm)
@@ -130,3 +128,14 @@ class _Inference(Inferer):
 
     def __call__(self, inputs: torch.Tensor, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return self.inferer(inputs, functools.partial(runtime.forward, network))
+
+
+class _Through(nn.Module):
+    """A network that runs through an inferer, so that the inferer's precision covers it but not the augmentation."""
+
+    def __init__(self, inferer: Inferer, network: nn.Module) -> None:
+        super().__init__()
+        self.inferer, self.network = inferer, network
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.inferer(images, self.network)
