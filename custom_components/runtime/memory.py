@@ -1,6 +1,7 @@
 """Choices of memory, layout and threads that make large convolutions fast and keep them fed."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,9 @@ def keep_freed_memory() -> None:
     It holds for the rest of the process, and does nothing with another C library.
     """
     if _GLIBC:
+        # Each new shape leaves small kernels in oneDNN's two caches, between the large blocks, which then fragment.
+        for variable in ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"):
+            os.environ.setdefault(variable, "128")
         _GLIBC.mallopt(_M_MMAP_MAX, 0)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 

@@ -122,6 +122,7 @@ class AnnotationDesign:
         own = {"seed": trial.seed, "cohort#only": trial.pool, "output_dir": trial.folder.with_name(name)}
         if name not in self.shared_runs:
             settings = {**self.shared, **own, "source_bundle": self.volume_bundle}
+            settings["cohort#phantoms"] = len(self.cohort.cases)
             self.shared_runs[name] = run_stage(companion(self.root, "vista_tta"), ["inference"], settings)
         return self.shared_runs[name]
 

@@ -49,7 +49,7 @@ class SiteAdaptation:
         final: Mapping[str, Any],
     ) -> None:
         self.output, self.path, self.root, self.cohort = output, output.path, Path(bundle_root), cohort
-        self.shared = {**shared, "cohort#names_from": self.path / "vista"}
+        self.shared = {**shared, "cohort#names_from": self.path / "vista", "cohort#phantoms": len(cohort.cases)}
         self.slice_bundle = adaptation.get("source_bundle")
         cohort.cases = Site(self.path / "vista").with_known_names(cohort.cases)
         self.annotations_dir = Path(

@@ -12,6 +12,7 @@ from monai.utils import set_determinism
 
 from custom_components.arguments import Natural, checked
 from custom_components.errors import InputError
+from custom_components.models.configs import PLACES
 from custom_components.models.parsing import literal_component, new_parser
 from custom_components.runtime import keep_freed_memory
 from custom_components.sites import RunFolder
@@ -39,6 +40,7 @@ def prepare(config: dict[str, Any], may_grow: bool = True) -> ConfigParser:
         may_grow: False makes even a segmentation or a selection all or nothing, as a study's trial must be.
     """
     config = read_literals(config)
+    config |= {key: _protected(config[key]) for key in PLACES if key in config}
     check_keys(config)
     grows = may_grow and any(item.get("engine") in _GROWING for item in config["run"] if isinstance(item, dict))
     # MONAI resolves and instantiates what is in a dict, but not in a UserDict or an expression.
@@ -92,8 +94,9 @@ def stage_parser(
         raise InputError(f"there is no config {missing[0]}")
     parser = ConfigParser(ConfigParser.load_config_files(files))
     given = {key: value for key, value in {**settings, "bundle_root": bundle}.items() if value is not None}
+    given |= {key: _protected(str(value)) for key, value in given.items() if isinstance(value, Path)}
     try:
-        parser.update({key: str(value) if isinstance(value, Path) else value for key, value in given.items()})
+        parser.update(given)
     except (KeyError, IndexError, ValueError) as error:
         raise InputError(f"{files[0]} has no key {error}") from None
     return prepare(parser.get(), may_grow=may_grow)
@@ -105,6 +108,15 @@ def run_stage(bundle: Path, configs: Sequence[str], settings: Mapping[str, Any],
     folder: RunFolder = parser.get_parsed_content("output")
     folder.execute(lambda: parser.get_parsed_content(parser["run"][0]["engine"]), is_stage=True)
     return folder
+
+
+def _protected(place: Any) -> Any:
+    """MONAI turns every ``#`` in a text into ``::``, but leaves a ``Path`` alone."""
+    if isinstance(place, list):
+        return [_protected(item) for item in place]
+    if isinstance(place, str) and re.search("#|::", place) and not place.startswith(("@", "$", "%")):
+        return Path(place if "#" in place else place.replace("::", "#"))
+    return place
 
 
 def _references(value: Any) -> Iterator[str]:

@@ -226,8 +226,9 @@ def test_the_chain_stops_for_annotation_and_continues(trained, slice_model, phan
 
 def test_the_chain_runs_through_on_phantoms(trained, tmp_path):
     models = {"volume_bundle": trained / "bundle"}
-    run("site_adaptation", "workflow", **models, max_iterations=3, output_dir="out")
-    report = (tmp_path / "out/report.html").read_text()
+    run("site_adaptation", "workflow", **models, max_iterations=3, output_dir="out #1")
+    report = (tmp_path / "out #1/report.html").read_text()
     assert "generated phantoms" in report
     assert "simulated annotations" in report
-    assert len(masks(tmp_path / "out/final")) == 4
+    assert len(masks(tmp_path / "out #1/final")) == 4
+    assert [path.name for path in tmp_path.iterdir()] == ["out #1"]

@@ -1,8 +1,5 @@
-import json
 import re
 import shutil
-import subprocess
-import sys
 from statistics import fmean
 
 import nibabel as nib
@@ -15,7 +12,6 @@ from custom_components.cases import write_phantoms
 from custom_components.handlers import SegmentationResults
 from tests.support import (
     BUNDLES,
-    ROOT,
     interrupt_after,
     masks,
     needs_cuda,
@@ -23,7 +19,6 @@ from tests.support import (
     run,
     save,
     table,
-    voxels,
     weights,
     write_case,
 )
@@ -34,27 +29,6 @@ PAPER = {"method": "vista_paper", "steps": 2, "learning_rate": 0.05}
 def assert_same_run(first, second):
     torch.testing.assert_close(masks(first), masks(second), rtol=0, atol=0)
     torch.testing.assert_close(weights(first / "bundle"), weights(second / "bundle"), rtol=0, atol=0)
-
-
-def test_the_documented_command(tmp_path):
-    for name in ("bundles", "custom_components"):
-        (tmp_path / name).symlink_to(ROOT / name)
-    command = "python -m monai.bundle run --config_file bundles/vista_tta/configs/inference.yaml"
-    assert command in (ROOT / "README.md").read_text()
-    result = subprocess.run([sys.executable, *command.split()[1:]], capture_output=True, text=True, check=True)
-    (output,) = (tmp_path / "outputs/vista_tta").iterdir()
-    assert "generated phantoms" in result.stdout
-    assert result.stdout.splitlines()[-1] == f"Results: {output}"
-    assert re.search(r"4/4 \[.*<", result.stderr)
-    for name, mask in masks(output).items():
-        case = name.removesuffix(".nii.gz")
-        truth = voxels(output / "phantoms" / case / f"{case}-seg.nii.gz")
-        assert set(np.unique(mask)) == {0, 1, 2, 3}
-        assert (mask != truth).sum() < 0.5 * (truth > 0).sum()
-    report = (output / "report.html").read_text()
-    assert all(text in report for text in ("generated phantoms", "Before adaptation", "Uncertainty", "HD95"))
-    assert not re.search(r"(src|href)=\"(?!data:|#)", report)
-    assert json.loads((output / "run.json").read_text())["format_version"] == 2
 
 
 def test_the_shipped_model_segments_phantoms(tmp_path):

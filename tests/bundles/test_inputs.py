@@ -76,7 +76,7 @@ def test_every_form_in_every_bundle(bundle, hospital, trained, tmp_path, capsys)
     own = {
         "source_unet": {"source_bundle": trained / "bundle"},
         "vista_tta": {"source_bundle": trained / "bundle", "episodic": True},
-        "rugs_selection": {"budget": "all", "method": "entropy", "results#pictures": False},
+        "rugs_selection": {"budget": "all", "method": "entropy", "evaluator#pictures": False},
     }
     with pytest.raises(SystemExit) as stop:
         run(bundle, dataset_dir=hospital, sequence_order="FLAIR,T2,T1c,T1", output_dir="out", **own.get(bundle, {}))

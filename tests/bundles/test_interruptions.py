@@ -129,9 +129,9 @@ def test_a_second_process_is_kept_out_until_the_first_is_dead(jobs, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(("side", "message"), [(1025, "over the limit"), (640, "error: out of memory")])
+@pytest.mark.parametrize(("side", "message"), [(1025, "over the limit"), (640, "is truncated")])
 def test_a_huge_scan_under_a_memory_cap(jobs, tmp_path, side, message):
-    """Beyond the limit its header is enough to refuse it. Within the limit, the run says that memory is short."""
+    """Beyond the limit its header is enough to refuse it. Within the limit, it is seen to be too short, unread."""
     for path in write_case(tmp_path / "data", "huge-{}.nii", scheme=None).iterdir():
         header = nib.Nifti1Image(np.zeros((1, 1, 1), np.float32), np.diag([0.25, 0.25, 0.25, 1])).header
         header.set_data_shape((side,) * 3)

@@ -127,13 +127,13 @@ def test_the_default_folder_follows_the_place_and_the_settings_but_not_the_cases
     assert len(list(first.parent.iterdir())) == 3
 
 
-@pytest.mark.parametrize("name", ["res #2", "2024_01", "a,b", "1e3"])
+@pytest.mark.parametrize("name", ["res #2", "./res#2", "2024_01", "a,b", "1e3"])
 def test_a_folders_name_is_taken_as_typed(quick, tmp_path, monkeypatch, name):
     settings = [f"--{key}={quick[key]}" for key in ("source_bundle", "dataset_dir")]
     arguments = ["run", "--config_file", *config_files("source_unet"), *settings, "--output_dir", name]
     monkeypatch.setattr(sys, "argv", ["monai.bundle", *arguments])
     runpy.run_module("monai.bundle", run_name="__main__")
-    assert [path.name for path in tmp_path.iterdir()] == [name]
+    assert [path.name for path in tmp_path.iterdir()] == [name.removeprefix("./")]
 
 
 @pytest.mark.parametrize(

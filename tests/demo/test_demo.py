@@ -1,21 +1,34 @@
 """What `make demo` runs, with the shipped model, in a new process."""
 
+import json
+import re
 import subprocess
 import sys
-from statistics import fmean
+
+import numpy as np
 
 from tests.support import ROOT, masks, voxels
 
 
 def test_the_demo_segments_its_phantoms(tmp_path):
-    recipe = (ROOT / "Makefile").read_text().split("\ndemo: install\n")[1].splitlines()[0]
-    command = [sys.executable, *recipe.split()[1:], "--output_dir", tmp_path]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    for name in ("bundles", "custom_components"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    command = (ROOT / "Makefile").read_text().split("\ndemo: install\n")[1].splitlines()[0].split()[1:]
+    assert " ".join(["python", *command]) in (ROOT / "README.md").read_text(encoding="utf-8")
+    result = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
-    overlaps = []
-    for name, mask in masks(tmp_path).items():
-        truth = voxels(next(tmp_path.glob(f"phantoms/**/{name.removesuffix('.nii.gz')}-seg.nii.gz"))) > 0
-        overlaps.append(2 * (truth & (mask > 0)).sum() / (truth.sum() + (mask > 0).sum()))
-        assert name.removesuffix(".nii.gz") in (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert fmean(overlaps) > 0.75
+    (output,) = (tmp_path / "outputs/vista_tta").iterdir()
+    assert "generated phantoms" in result.stdout
+    assert result.stdout.splitlines()[-1] == f"Results: {output}"
+    assert re.search(r"2/2 \[.*<", result.stderr)
+    assert len(masks(output)) == 2
+    for name, mask in masks(output).items():
+        case = name.removesuffix(".nii.gz")
+        truth = voxels(output / "phantoms" / case / f"{case}-seg.nii.gz")
+        assert set(np.unique(mask)) == {0, 1, 2, 3}
+        assert (mask != truth).sum() < 0.5 * (truth > 0).sum()
+    report = (output / "report.html").read_text(encoding="utf-8")
+    assert all(text in report for text in ("generated phantoms", "Before adaptation", "Uncertainty", "HD95"))
+    assert not re.search(r"(src|href)=\"(?!data:|#)", report)
+    assert json.loads((output / "run.json").read_text())["format_version"] == 2

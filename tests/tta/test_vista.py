@@ -46,7 +46,7 @@ def test_before_it_has_learnt_it_answers_as_the_source():
     torch.testing.assert_close(Vista(voxel_mm=6)(image, network), network(image), atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("change", "note"), [(-50, "lost 100%"), (50, "grew"), (torch.nan, "not finite")])
+@pytest.mark.parametrize(("change", "note"), [(-50, "lost 100%"), (50, "made core"), (torch.nan, "not finite")])
 def test_a_wrecked_student_never_answers(change, note):
     network, image, adapter = trained(), case(0)[0][None], Vista(voxel_mm=6)
     adapter.bind(network)

@@ -22,5 +22,5 @@ def test_the_wheel_and_a_git_url_each_pack_and_segment(tmp_path):
             assert (tmp_path / name / file).read_bytes() == (BUNDLES / file).read_bytes()
         config = f"{name}/vista_tta/configs/inference.yaml"
         python("monai.bundle", "run", "--config_file", config, "--output_dir", f"{name}_out")
-        assert [mask.max() for mask in masks(tmp_path / f"{name}_out").values()] == [3] * 4
+        assert [mask.max() for mask in masks(tmp_path / f"{name}_out").values()] == [3] * 2
         python("pip", "uninstall", "--yes", "brain-tumour-adaptation")

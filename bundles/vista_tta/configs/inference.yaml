@@ -48,6 +48,7 @@ cohort:
   label_scheme: "@label_scheme"
   sequence_order: "@sequence_order"
   phantom_site: low_field
+  phantoms: 2
 output:
   _target_: custom_components.bundling.RunFolder
   name: vista_tta
