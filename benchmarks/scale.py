@@ -1,10 +1,11 @@
-"""Ten times the usual job: is memory flat in the number of cases, and time linear?
+"""Ten times the usual job: is memory flat in the number of cases, time linear, and one more case cheap?
 
 python -m benchmarks.scale LABELLED_2MM --bundles source_unet,vista_tta,rugs_selection --counts 60,600
 python -m benchmarks.scale --spacing 0.5 --counts 1
 """
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import fire
@@ -28,18 +29,18 @@ def main(
         if dataset_dir is None:
             write_phantoms(root / "phantoms", 1, spacing=spacing)
         for count in [counts] if isinstance(counts, int) else counts:
-            scans = linked(Path(dataset_dir or root / "phantoms"), root / str(count), count, labels=False)
+            scans = linked(Path(dataset_dir or root / "phantoms"), root / str(count), count + 1, labels=False)
+            last = scans / f"case{count:03d}"
             for bundle in [bundles] if isinstance(bundles, str) else bundles:
-                output = root / f"{bundle}{count}"
-                whole = runner(
-                    BUNDLES / bundle / "configs/inference.yaml", dataset_dir=scans, output_dir=output, **settings
-                )
-                each, report = (
-                    read_json(output / "run.json")["seconds"] / count,
-                    (output / "report.html").stat().st_size,
-                )
-                sizes = f"peak {whole.peak_gb:.2f} GB, report {report / 1e6:.1f} MB"
-                print(f"{bundle}, {count} cases: {each:.2f} s a case, {sizes}", flush=True)
+                output, config = root / f"{bundle}{count}", BUNDLES / bundle / "configs/inference.yaml"
+                run = partial(runner, config, dataset_dir=scans, output_dir=output, **settings)
+                late = last.rename(root / "late")
+                whole = run()
+                each = read_json(output / "run.json")["seconds"] / count
+                sizes = f"peak {whole.peak_gb:.2f} GB, report {(output / 'report.html').stat().st_size / 1e6:.1f} MB"
+                late.rename(last)
+                times = f"{each:.2f} s a case, {whole.seconds:.1f} s all told, {run().seconds:.1f} s for one more"
+                print(f"{bundle}, {count} cases: {times}, {sizes}", flush=True)
 
 
 if __name__ == "__main__":

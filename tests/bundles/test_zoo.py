@@ -84,10 +84,9 @@ def test_exports_give_the_networks_outputs(tmp_path, name, shape):
 def test_each_zip_installs_and_runs_without_the_package(packed, phantoms, tmp_path, name):
     monai.bundle.download(name, url=(packed / f"{name}.zip").as_uri(), bundle_dir=tmp_path / "zoo", progress=False)
     config = tmp_path / "zoo" / name / "configs" / ("workflow.yaml" if name == "site_adaptation" else "inference.json")
-    data = phantoms / "phantom-010"
-    result = without_this_package(
-        tmp_path, "-m", "monai.bundle", "run", "--config_file", config, "--dataset_dir", data, "--output_dir", "out"
-    )
+    settings = ["--dataset_dir", phantoms / "phantom-010", "--output_dir", "out"]
+    settings += ["--method", "norm"] if name == "vista_tta" else []  # the chain runs vista
+    result = without_this_package(tmp_path, "-m", "monai.bundle", "run", "--config_file", config, *settings)
     assert result.returncode == 0, result.stderr
     assert any(mask.stat().st_size for mask in tmp_path.glob("out/**/phantom-010.nii.gz"))
 

@@ -29,7 +29,7 @@ def root(tmp_path_factory):
         image, _, affine = phantom(seed)
         save(root / f"scans/{name}.nii.gz", np.moveaxis(image[::-1], 0, 3), affine, edit)
     shutil.copytree(root / "scans", root / "studies")
-    run("vista_tta", dataset_dir=root / "scans", sequence_order=ORDER, output_dir=root / "vista_tta")
+    run("vista_tta", dataset_dir=root / "scans", output_dir=root / "vista_tta", **{"cohort#only": ["a_ras"]})
     pack(root / "apps/monaibundle/model")
     pack(root / "apps/monaibundle/model", root / "vista_tta/bundle", "adapted")
     return root
@@ -54,12 +54,11 @@ def test_the_client_is_told_the_labels_and_the_methods(client):
     assert models["vista_tta"]["config"]["model_filename"] == ["model.pt"]
 
 
-@pytest.mark.parametrize("bundle", ["source_unet", "sfada_net", "vista_tta"])
+@pytest.mark.parametrize("bundle", ["source_unet", "sfada_net"])
 def test_a_bundle_returns_the_runners_masks(client, root, bundle):
-    """For ``vista_tta`` the runner's are those of one stream, which second clicks must leave as it is."""
     run(bundle, dataset_dir=root / "scans", sequence_order=ORDER, output_dir=root / bundle)
     estimates = {row["case"]: float(row["reliability"]) for row in table(root / bundle / "cases.csv")}
-    for case in ("a_ras", "a_ras", "b_lps", "a_ras", "c_4d", "d_4d_lps", "b_lps"):
+    for case in ("a_ras", "b_lps", "c_4d", "d_4d_lps", "a_ras"):
         found, result = client.infer(bundle, IMAGES[case], sequence_order=ORDER)
         assert_same_mask(found, root / bundle / f"masks/{case}.nii.gz")
         assert result["reliability"] == pytest.approx(estimates[case], abs=1e-4)
@@ -67,15 +66,21 @@ def test_a_bundle_returns_the_runners_masks(client, root, bundle):
 
 
 def test_the_client_chooses_the_method(client, root):
-    run("vista_tta", dataset_dir=root / "scans", sequence_order=ORDER, output_dir=root / "norm", method="norm")
-    assert_same_mask(client.infer("vista_tta", "b_lps-t1n", method="norm")[0], root / "norm/masks/b_lps.nii.gz")
-    assert (masks(root / "norm")["b_lps.nii.gz"] != masks(root / "vista_tta")["b_lps.nii.gz"]).any()
+    """The runner's masks are those of one stream, which second clicks must leave as it is."""
+    two = {"dataset_dir": root / "scans", "cohort#only": ["a_ras", "b_lps"]}
+    run("vista_tta", output_dir=root / "tent", method="tent", **two)
+    for case in ("a_ras", "a_ras", "b_lps", "a_ras"):
+        assert_same_mask(client.infer("vista_tta", IMAGES[case], method="tent")[0], root / f"tent/masks/{case}.nii.gz")
+    assert (masks(root / "tent")["a_ras.nii.gz"] != masks(root / "vista_tta")["a_ras.nii.gz"]).any()
 
 
-def test_an_adapted_bundle_goes_on_with_its_stream(client, root):
-    one = {"dataset_dir": root / "scans", "cohort#only": ["a_ras"], "output_dir": root / "tomorrow"}
-    run(root / "vista_tta/bundle", **one)
-    assert_same_mask(client.infer("adapted", "a_ras-t1c")[0], root / "tomorrow/masks/a_ras.nii.gz")
+def test_vista_answers_as_the_source_until_it_has_learnt_a_site(client):
+    found, source = (client.infer(model, "a_ras-t1c")[0] for model in ("vista_tta", "source_unet"))
+    np.testing.assert_array_equal(found.dataobj, source.dataobj)
+
+
+def test_an_adapted_bundle_gives_the_masks_of_its_site(client, root):
+    assert_same_mask(client.infer("adapted", "a_ras-t1c")[0], root / "vista_tta/masks/a_ras.nii.gz")
 
 
 def test_selection_returns_a_cases_slices_and_their_draft(client, root):

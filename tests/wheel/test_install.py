@@ -21,6 +21,6 @@ def test_the_wheel_and_a_git_url_each_pack_and_segment(tmp_path):
         for file in ("vista_tta/models/model.pt", "sfada_net/state/source.pt"):
             assert (tmp_path / name / file).read_bytes() == (BUNDLES / file).read_bytes()
         config = f"{name}/vista_tta/configs/inference.yaml"
-        python("monai.bundle", "run", "--config_file", config, "--output_dir", f"{name}_out")
+        python("monai.bundle", "run", "--config_file", config, "--output_dir", f"{name}_out", "--method", "norm")
         assert [mask.max() for mask in masks(tmp_path / f"{name}_out").values()] == [3] * 2
         python("pip", "uninstall", "--yes", "brain-tumour-adaptation")
