@@ -19,6 +19,7 @@ class Progress:
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.EPOCH_STARTED, self._open)
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._advance)
+        engine.add_event_handler(Events.EXCEPTION_RAISED, self._abort)
         if isinstance(engine, CaseEvaluator):
             engine.add_event_handler(CaseEvents.REFUSED, self._advance)
 
@@ -43,3 +44,9 @@ class Progress:
         self.bar.update()
         if self.bar.n == self.bar.total:
             self.bar.close()
+
+    def _abort(self, engine: Engine, error: BaseException) -> None:
+        """End the bar's line before the error's message. Ignite leaves the raising to a handler of this event."""
+        if self.bar is not None:
+            self.bar.close()
+        raise error
