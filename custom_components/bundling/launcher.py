@@ -1,5 +1,6 @@
 """The one item of every config's ``run``: check the settings, run the engine, and end clearly."""
 
+import gc
 import logging
 import sys
 
@@ -20,6 +21,8 @@ def launch(engine: str) -> None:
     Raises:
         SystemExit: with one line, for anything that is the user's to fix, or with the list of refused cases.
     """
+    if not gc.get_freeze_count():
+        gc.freeze()  # The collector would spend over a second on the objects of MONAI's imports, most of it at exit.
     try:
         distributed.join()
         if distributed.rank():
