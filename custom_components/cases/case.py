@@ -1,9 +1,9 @@
 """Where a case's files are."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from custom_components.cases.formats import companions
 
@@ -13,6 +13,27 @@ class Source(NamedTuple):
 
     path: Path
     volume: int | None = None
+
+
+class SourceSeries(Protocol):
+    """The DICOM series that a sequence was converted from."""
+
+    def headers(self) -> list[Any]:
+        """Its instances as pydicom datasets without pixels, read from the export now, in the order of their numbers.
+
+        Raises:
+            CaseRefusedError: if the files are no longer there.
+        """
+
+
+class Preparer(Protocol):
+    """Registers and skull-strips raw scans, once for each case."""
+
+    def known(self, case: "Case") -> "Case | None":
+        """The prepared case, if these scans have been prepared before."""
+
+    def prepare(self, case: "Case") -> "Case":
+        """The prepared case, on the grid of the raw T1c."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +48,11 @@ class Case:
         problem: why the names alone already rule the case out.
         patient: shared by the examinations of one patient, where names or a data list tell.
         visit: the examination's session, time point or date, as it is written there.
+        dicom: the series that the sequences were converted from, if they were.
+        prepared: the folder of a prepared case, with ``transforms/<sequence>.tfm``.
+        notes: what the user should know about its preparation.
+        source_key: stands for the content of a prepared case's images, whose last bits may vary between machines.
+        preparer: what ``read_scan`` turns to if the images are raw.
     """
 
     name: str
@@ -36,6 +62,11 @@ class Case:
     problem: str | None = None
     patient: str | None = None
     visit: str | None = None
+    dicom: Mapping[str, SourceSeries] = field(default_factory=dict, compare=False, repr=False)
+    prepared: Path | None = None
+    notes: tuple[str, ...] = ()
+    source_key: str | None = None
+    preparer: Preparer | None = field(default=None, compare=False, repr=False)
 
     @property
     def files(self) -> list[Path]:

@@ -1,12 +1,13 @@
 """Reading a case's voxels into the one form that the rest of the package sees."""
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from custom_components.cases.case import Case
+from custom_components.cases.case import Case, Source
 from custom_components.cases.checks import check_extent, check_headers, check_label
 from custom_components.cases.content import examine
 from custom_components.cases.geometry import Geometry
@@ -33,6 +34,7 @@ class Scan:
         box: the brain's box within that grid, in standard axes.
         notes: what the user should know about how the case was read.
         flags: signs that the input is wrong, too weak for a refusal or overruled. Do not learn from such a case.
+        sources: the files that were read. For a raw case they are the prepared ones.
     """
 
     image: torch.Tensor
@@ -40,6 +42,7 @@ class Scan:
     box: Box
     notes: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
+    sources: Mapping[str, Source] = field(default_factory=dict)
 
     @property
     def brain(self) -> torch.Tensor:
@@ -99,7 +102,7 @@ def read_scan(case: Case, allow_missing: bool = False, accept: bool = False) -> 
         if finding.refuses and not accept:
             raise CaseRefusedError(f"{finding.message}. If the case is right as it is, name it in accept_cases")
         flags.append(finding.message)
-    return Scan(torch.from_numpy(image), geometry, box, tuple(notes), tuple(flags))
+    return Scan(torch.from_numpy(image), geometry, box, (*case.notes, *notes), tuple(flags), case.images)
 
 
 def read_geometry(case: Case) -> Geometry:

@@ -1,0 +1,18 @@
+"""The libraries that only raw scans need."""
+
+from importlib.util import find_spec
+
+from custom_components.errors import CaseRefusedError
+
+_MODULES = ("pydicom", "dcm2niix", "highdicom", "picsl_greedy", "deepbet")
+INSTALL = 'install the extra `dicom`: pip install ".[dicom]" in a clone of this project'
+
+
+def has_extra() -> bool:
+    return all(map(find_spec, _MODULES))
+
+
+def require_extra(task: str) -> None:
+    """Refuse ``task``, such as "reading DICOM", unless the libraries are there."""
+    if not has_extra():
+        raise CaseRefusedError(f"{task} needs more libraries; {INSTALL}")
