@@ -40,7 +40,8 @@ class Annotations:
     Attributes:
         levels: for each case, whole slices (X, Y) in standard axes, by their index in the file.
         whole: the cases with every slice annotated.
-        rows: ``case``, ``axis``, ``slice``, ``round`` and ``status`` of every selected slice.
+        rows: ``case``, ``axis``, ``slice``, ``round`` and ``status`` of every selected slice, and, without a round,
+            of those that were added in the review page.
         problems: what could not be used and why, by case or by file name.
         unread: the other files among the annotations, such as notes.
     """
@@ -61,11 +62,12 @@ class Annotations:
         self.rows: list[dict[str, Any]] = []
         self.problems: dict[str, str] = {}
         self.unread: list[Path] = []
+        self._added: list[dict[str, Any]] = []
         self._statuses: dict[tuple[str, int], str] = {}
         handouts, store = Handouts(self._hand_out(rounds), masks), Kept(kept)
         for name in sorted({*handouts.by_case, *store.names()} & self.cases.keys()):
             self._read_case(self.cases[name], handouts, store)
-        self.rows = [self._row(handout) for handout in handouts.all]
+        self.rows = [self._row(handout) for handout in handouts.all] + self._added
 
     @property
     def count(self) -> int:
@@ -111,10 +113,7 @@ class Annotations:
 
     def digest(self, name: str) -> str:
         """Changes when the case's annotations do. Empty for a case without any."""
-        digest = hashlib.sha256()
-        for index, plane in sorted(self.levels.get(name, {}).items()):
-            digest.update(repr(index).encode() + plane.tobytes())
-        return digest.hexdigest() if name in self.levels else ""
+        return planes_digest(self.levels[name]) if name in self.levels else ""
 
     def paint(self, name: str, levels: np.ndarray, geometry: Geometry) -> np.ndarray:
         """A copy of ``levels``, on the whole grid in standard axes, with the case's annotated slices in their place."""
@@ -169,12 +168,19 @@ class Annotations:
         self._statuses |= {(case.name, index): status for index, status in outcome["statuses"]}
         try:
             if packed:
-                shape, planes = read_geometry(case).shape, {index: unpack(packed[index]) for index in sorted(packed)}
+                geometry = read_geometry(case)
+                shape, planes = geometry.shape, {index: unpack(packed[index]) for index in sorted(packed)}
                 if any(plane.shape != shape[:2] or index >= shape[2] for index, plane in planes.items()):
                     raise CaseRefusedError(f"the annotations of {case.name} were made on a scan of another size")
                 self.levels[case.name] = planes
                 self.whole |= {case.name} if len(kept) == shape[2] else set()
                 self._statuses |= {(case.name, index): ANNOTATED if index in kept else SIMULATED for index in planes}
+                asked = {one.item.slice for one in handouts.by_case[case.name] if one.item.is_of(scan)}
+                self._added += [
+                    {"case": case.name, "axis": geometry.axial_axis, "slice": index, "round": None, "status": ANNOTATED}
+                    for index in sorted(kept.keys() - asked)
+                    if not kept[index].source
+                ]
         except CaseRefusedError as error:
             problems.append(str(error))
             self._statuses |= {(case.name, index): "its scan cannot be used" for index in packed}
@@ -193,6 +199,14 @@ class Annotations:
             no_file = "no file came back" + ("; return the draft if it is right" if item.done else "")
             status = self._statuses.get((item.case, item.slice), no_file)
         return {"case": item.case, "axis": item.axis, "slice": item.slice, "round": handout.round, "status": status}
+
+
+def planes_digest(planes: Mapping[int, np.ndarray]) -> str:
+    """Of one case's annotated slices."""
+    digest = hashlib.sha256()
+    for index, plane in sorted(planes.items()):
+        digest.update(repr(index).encode() + plane.tobytes())
+    return digest.hexdigest()
 
 
 def _unasked(returned: Returned, handouts: Sequence[Handout]) -> dict[Path, str]:

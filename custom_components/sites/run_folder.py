@@ -23,6 +23,7 @@ from custom_components.sites.migration import migrate
 from custom_components.sites.owned import PROGRESS
 from custom_components.sites.settings import FIXED, deciding, is_component
 from custom_components.sites.site import Record, Site
+from custom_components.sites.sources import write_sources
 from custom_components.tables import write_table
 
 FORMAT_VERSION = 2
@@ -91,6 +92,7 @@ class RunFolder:
             "status": "running",
             "request": "overwrite" if overwrite else "redo" if redo else None,
             "generation": 0,
+            "working_dir": str(Path.cwd()),
             "versions": {"custom_components": __version__, "python": platform.python_version(), **packages},
             **described,
             "settings": {key: value for key, value in config.items() if not is_component(value)},
@@ -237,6 +239,8 @@ class RunFolder:
         if not self._resumes(earlier) and (self.overwrite or is_cut_short or not self.grows):
             self._clear()
         write_json(self.path / "run.json", self.record)
+        if self.grows:
+            write_sources(self.path, self.cohort.cases)
         distributed.barrier()
         engine.run()
         self.site.save_hashes()

@@ -11,6 +11,7 @@ from custom_components.errors import InputError
 from custom_components.files import digest, read_json, write_bytes, write_json
 from custom_components.sites import Cohort, RunFolder, Site
 from custom_components.sites.owned import STORE
+from custom_components.sites.reviews import Reviews
 from custom_components.sites.streams import stream_path
 from custom_components.workflows.adapt import ANNOTATION_COLUMNS
 from custom_components.workflows.rounds import load_annotations
@@ -49,6 +50,7 @@ class SiteAdaptation:
         final: Mapping[str, Any],
     ) -> None:
         self.output, self.path, self.root, self.cohort = output, output.path, Path(bundle_root), cohort
+        output.record["bundle_root"] = str(self.root.absolute())
         self.shared = {**shared, "cohort#names_from": self.path / "vista", "cohort#phantoms": len(cohort.cases)}
         self.slice_bundle = adaptation.get("source_bundle")
         cohort.cases = Site(self.path / "vista").with_known_names(cohort.cases)
@@ -135,7 +137,7 @@ class SiteAdaptation:
         )
         self._remember(final=True)
         for name in ("report.html", "cases.csv"):
-            with self.output.site.writing(name) as copy:
+            with Reviews(self.path).lock, self.output.site.writing(name) as copy:
                 write_bytes(copy, (self.path / "final" / name).read_bytes())
         logger.info(
             "%s %s\nFinal masks: %s",

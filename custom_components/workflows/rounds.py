@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from custom_components.annotation import Annotations, SelectedSlice, Selection, read_selection
+from custom_components.annotation import Annotations, Kept, SelectedSlice, Selection, read_selection
 from custom_components.arguments import Location, Natural, checked, paths
-from custom_components.cases import read_scan
+from custom_components.cases import Case, read_scan
 from custom_components.errors import InputError
 from custom_components.sites import Cohort, Site
 from custom_components.sites.owned import STORE
@@ -62,13 +62,22 @@ def load_annotations(
         )
     label_scheme = None if accept_drafts else label_scheme  # drafts are in their own
     rounds = list(zip(selections, folders * len(selections), strict=False))
-    selected, hashes = {item.case for one in selections for item in one.slices}, Site(selections[0].folder or ".")
-    scans = {case.name: hashes.scan_key(case) for case in cohort.cases if case.name in selected}
+    return read_rounds(cohort.cases, rounds, label_scheme, site)
+
+
+def read_rounds(
+    cases: Sequence[Case], rounds: Sequence[tuple[Selection, Path]], label_scheme: str | None, site: Location | None
+) -> Annotations:
+    """The annotations of each selection in its folder, and those that the chain in ``site`` has kept."""
+    kept = None if site is None else Path(site, STORE, "annotations")
+    named = {*(item.case for one, _ in rounds for item in one.slices), *Kept(kept).names()}
+    hashes = Site(rounds[0][0].folder or ".")
+    scans = {case.name: hashes.scan_key(case) for case in cases if case.name in named}
     if site is None:
-        return Annotations(cohort.cases, rounds, label_scheme, scans=scans)
+        return Annotations(cases, rounds, label_scheme, scans=scans)
     masks = [Path(site, stage, "masks") for stage in ("vista", "final")]
     masks += sorted(Path(site).glob(f"*/{STORE}/history/*"))
-    return Annotations(cohort.cases, rounds, label_scheme, Path(site, STORE, "annotations"), scans, masks)
+    return Annotations(cases, rounds, label_scheme, kept, scans, masks)
 
 
 @checked

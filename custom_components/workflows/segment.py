@@ -29,6 +29,7 @@ from custom_components.reports import summarise
 from custom_components.reports.case_table import COLUMNS, case_rows
 from custom_components.reports.pictures import FULL_DISAGREEMENT
 from custom_components.sites import Cohort, RunFolder
+from custom_components.sites.reviews import REVIEW_COLUMNS, Reviews
 from custom_components.sites.site import Record, Site
 from custom_components.sites.streams import model_name, stream_path
 from custom_components.transforms.dictionary import as_mask, levels_of_mask, mask_values, segment
@@ -258,7 +259,10 @@ class SegmentationResults(CaseResults):
         self._describe_again(engine)
         output = self.output
         rows = case_rows(self.site.records(), self.cohort.cases, output.problems)
-        output.write_table("cases.csv", COLUMNS, rows)
+        reviews = Reviews(output.path)
+        with reviews.lock:
+            rows = [row | reviews.cells(row, self.site) for row in rows]
+            output.write_table("cases.csv", (*COLUMNS, *REVIEW_COLUMNS), rows)
         segmented: list[Record] = [
             row | {"picture": self.site.case_file(row["case"], ".webp")} for row in rows if row["status"] != "refused"
         ]
