@@ -1,8 +1,9 @@
 """Where a site's scans lie, so that a viewer finds them without the run's command or its working folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from custom_components.cases import Case, Source
 from custom_components.files import read_json, write_json
@@ -21,18 +22,10 @@ def top_folder(folder: Path) -> Path:
 
 
 def write_sources(folder: Path, cases: Sequence[Case]) -> None:
-    """Scans inside the output folder get relative paths, so that it can be moved."""
     top = top_folder(folder)
-
-    def place(path: Path) -> str:
-        path = path.absolute()
-        return Path(os.path.relpath(path, folder)).as_posix() if path.is_relative_to(top) else str(path)
-
     entries = {
-        case.name: {
-            "images": {sequence: [place(source.path), source.volume] for sequence, source in case.images.items()},
-            **{key: getattr(case, key) for key in ("problem", "patient", "visit")},
-        }
+        case.name: {key: getattr(case, key) for key in ("problem", "patient", "visit")}
+        | {"images": _entry(case.images, folder, top)}
         for case in cases
     }
     if not (folder / SOURCES).exists() or read_json(folder / SOURCES) != entries:
@@ -41,8 +34,21 @@ def write_sources(folder: Path, cases: Sequence[Case]) -> None:
 
 def read_sources(folder: Path) -> dict[str, Case]:
     """The last run's cases, by name and without labels."""
-    cases = {}
-    for name, entry in read_json(folder / SOURCES).items():
-        images = {sequence: Source(folder / path, volume) for sequence, (path, volume) in entry.pop("images").items()}
-        cases[name] = Case(name, images, **entry)
-    return cases
+    entries = read_json(folder / SOURCES)
+    return {name: Case(name, images_of(entry.pop("images"), folder), **entry) for name, entry in entries.items()}
+
+
+def images_entry(images: Mapping[str, Source], folder: Path) -> dict[str, list[Any]]:
+    """For a record in ``folder``. Scans inside the output folder get relative paths, so that it can be moved."""
+    return _entry(images, folder, top_folder(folder))
+
+
+def images_of(entry: Mapping[str, Sequence[Any]], folder: Path) -> dict[str, Source]:
+    return {sequence: Source(folder / path, volume) for sequence, (path, volume) in entry.items()}
+
+
+def _entry(images: Mapping[str, Source], folder: Path, top: Path) -> dict[str, list[Any]]:
+    def place(path: Path) -> str:
+        return Path(os.path.relpath(path, folder)).as_posix() if path.is_relative_to(top) else str(path)
+
+    return {sequence: [place(source.path.absolute()), source.volume] for sequence, source in images.items()}

@@ -31,6 +31,7 @@ from custom_components.reports.pictures import FULL_DISAGREEMENT
 from custom_components.sites import Cohort, RunFolder
 from custom_components.sites.reviews import REVIEW_COLUMNS, Reviews
 from custom_components.sites.site import Record, Site
+from custom_components.sites.sources import images_entry
 from custom_components.sites.streams import model_name, stream_path
 from custom_components.transforms.dictionary import as_mask, levels_of_mask, mask_values, segment
 from custom_components.tta import Adapter
@@ -195,6 +196,8 @@ class SegmentationResults(CaseResults):
             "region_reliability": estimate.regions,
             "review": estimate.needs_review or bool(scan.flags or collapse),
         }
+        if scan.sources != case.images:
+            record["prepared"] = images_entry(scan.sources, self.site.path)
         record = self._described(record, case, scan, masks, maps, record["mask"])
         self.site.save(record | {"seconds": round(time.monotonic() - self._started, 2)})
         self._started = time.monotonic()
