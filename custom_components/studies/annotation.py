@@ -10,6 +10,7 @@ from custom_components.files import digest
 from custom_components.selection import SELECTORS
 from custom_components.sites import Cohort, RunFolder
 from custom_components.studies.study import Trial
+from custom_components.training.methods import COMPARISON_METHODS
 from custom_components.workflows.stages import companion, run_stage, stage_parser
 
 _EVERY_SLICE = {"method": "random", "budget": "all"}
@@ -23,6 +24,8 @@ _BOUNDS: dict[str, dict[str, dict[str, Any]]] = {
         "adaptation": {"unsupervised_weight": 0, "trainer#labelled_batch": 16, "annotations#accept_drafts": True},
     },
 }
+#: The paper gives the semi-supervised methods random slices. The source-free ones get none.
+_BOUNDS |= {name: {"selection": {"method": "random"}, "adaptation": {"method": name}} for name in COMPARISON_METHODS}
 _VOLUME_BOUNDS: dict[str, dict[str, dict[str, Any]]] = {
     "source_only": {},
     "label_free": {},
@@ -40,7 +43,8 @@ class AnnotationDesign:
     ``source_bundle`` or a ``backbone``. Besides the selectors there are ``source_only``, which does not adapt;
     ``label_free``, which stops after ``vista``; and ``full``, which fine-tunes on every slice of the pool. For a 2-D
     model there are also ``pseudo_labels``, which fine-tunes on the source model's own masks, and ``target_only``, which
-    trains the same network on the pool from fresh weights.
+    trains the same network on the pool from fresh weights; ``dpl`` and ``upl``, which adapt without labels; and
+    ``urpc`` and ``abd``, which take Mean Teacher's place on random slices.
 
     A method's settings are ``method``, ``budget``, ``source_bundle``, ``backbone``, and any key of a stage, under
     ``training``, ``selection`` or ``adaptation`` or after one of these and a ``#``. With a ``backbone`` (an overlay of
@@ -73,6 +77,8 @@ class AnnotationDesign:
 
     def check(self, settings: Mapping[str, Any]) -> None:
         by_slices = self._is_by_slices(settings)
+        if not by_slices and settings["method"] in [name for name in _BOUNDS if name not in _VOLUME_BOUNDS]:
+            raise InputError(f"the method {settings['method']} is for a 2-D model; give one as slice_bundle")
         check_choice("method", settings["method"], [*(_BOUNDS if by_slices else _VOLUME_BOUNDS), *SELECTORS])
         for key in settings:
             check_choice("a method's setting", key.partition("#")[0], {"method", "backbone", *_STAGES, *self.defaults})
@@ -102,6 +108,8 @@ class AnnotationDesign:
         if method == "target_only":
             fresh = {"model#fresh_weights": True, "cohort#phantom_site": self.cohort.phantom_site}
             model = stage(learner, ["train"], "training", source_bundle=model or learner, **fresh) / "bundle"
+        elif method in COMPARISON_METHODS and not COMPARISON_METHODS[method].needs_annotations:
+            model = stage(learner, ["adapt"], "adaptation") / "bundle"
         elif method not in ("source_only", "label_free"):
             chosen = stage(self.selecting, ["inference"], "selection")
             labels = chosen / "drafts" if method == "pseudo_labels" else self.cohort.location

@@ -20,6 +20,7 @@ class SiteSlices:
     """Reads the cases' scans, and none of their labels.
 
     Args:
+        annotations: None, for a method that needs none, leaves every slice unlabelled.
         cache_gb: the memory for unlabelled slices. Beyond it each case gives an equal, random share.
 
     Attributes:
@@ -35,11 +36,11 @@ class SiteSlices:
         data: Sequence[Case],
         transform: Callable[[Any], Any],
         grid: Grid,
-        annotations: Annotations,
+        annotations: Annotations | None,
         cache_gb: Weight = 2.0,
         seed: Natural = 0,
     ) -> None:
-        annotated = annotations.require()
+        annotated = {} if annotations is None else annotations.require()
         size, rng = grid.size[:2], np.random.default_rng(seed)
         share = max(1, int(cache_gb * 1e9 / (8 * size[0] * size[1] * len(data))))
         images, levels, self.unlabelled = [], [], list[torch.Tensor]()
@@ -64,6 +65,11 @@ class SiteSlices:
                     self.cases.append(item["case"].name)
                     free[row] = False
             self.unlabelled += slices[rng.permutation(free.nonzero()[:, 0].numpy())[:share]].half().unbind()
+        if annotations is None:
+            if not self.unlabelled:
+                raise InputError(f"no case can be read; refused: {self.refusals}")
+            self.images, self.levels = torch.empty(0, 4, *size), torch.empty(0, 1, *size, dtype=torch.uint8)
+            return
         if not images:
             raise InputError(f"no annotated slice shows brain in a case that can be read; refused: {self.refusals}")
         self.images, self.levels = torch.stack(images), torch.stack(levels)

@@ -19,9 +19,11 @@ from custom_components.errors import InputError
 from custom_components.metrics import Verdict
 from custom_components.models import Model
 from custom_components.sites import Cohort, RunFolder
-from custom_components.training import AnnotatedImage, MeanTeacher, SiteSlices, learn_annotations, place_annotations
+from custom_components.training import AnnotatedImage, SiteSlices, learn_annotations, place_annotations
 from custom_components.training.curves import Curves
+from custom_components.training.methods import slice_learner
 from custom_components.training.schedule import PolynomialDecay
+from custom_components.training.slice_learner import SliceLearner
 from custom_components.workflows.lazy import Learnable
 from custom_components.workflows.progress import Progress
 from custom_components.workflows.resume import Reseed, Resume
@@ -87,16 +89,20 @@ def mean_teacher(
     seed: Natural = 0,
     network: nn.Module | None = None,
     train_handlers: Sequence[Any] = (),
+    method: str | None = None,
     **settings: Any,
-) -> MeanTeacher:
+) -> SliceLearner:
     """The engine that adapts ``output``'s 2-D model on its annotations, and writes it as ``bundle/``.
 
     Args:
         network: what the engine calls, if not the model's network: its wrapper for several processes.
-        settings: further keywords of ``MeanTeacher``.
+        method: a comparison method to use in place of Mean Teacher.
+        settings: further keywords of ``MeanTeacher``, or of that method.
     """
     model, annotations, curves = output.inputs["model"], output.inputs["annotations"], Curves(output)
-    slices = SiteSlices(output.cohort.cases, dataset.transform, model.grid, annotations, seed=seed)
+    learner = slice_learner(method)
+    labels = annotations if learner.needs_annotations else None
+    slices = SiteSlices(output.cohort.cases, dataset.transform, model.grid, labels, seed=seed)
     handlers = [
         Reseed(seed),
         PolynomialDecay(optimizer),
@@ -107,7 +113,7 @@ def mean_teacher(
         Progress("adapting", "step"),
     ]
     network = model.network if network is None else network
-    return MeanTeacher(
+    return learner(
         model.device, network, optimizer, slices, max_iterations, model.voxel_mm, handlers=handlers, **settings
     )
 
@@ -115,7 +121,7 @@ def mean_teacher(
 class AdaptationResults:
     """Says at the start which slices are missing. At the end, writes the verdict, ``bundle/`` and the report.
 
-    As a handler it serves a ``MeanTeacher``.
+    As a handler it serves a ``SliceLearner``.
     """
 
     def __init__(
@@ -136,6 +142,8 @@ class AdaptationResults:
             engine.add_event_handler(Events.COMPLETED, self._finish)
 
     def announce(self) -> None:
+        if not self.annotations.count:
+            return
         self.output.write_table("annotations.csv", ANNOTATION_COLUMNS, self.annotations.rows)
         logger.info(self.annotations.summary())
         if missing := self.annotations.missing:
@@ -146,7 +154,8 @@ class AdaptationResults:
     ) -> None:
         kind = "simulated annotations" if self.annotations.is_simulated else "annotations"
         cases = f"{len(self.cohort.cases) - len(refusals)} {'phantoms' if self.cohort.is_phantoms else 'cases'}"
-        summary = f"{how}, on {cases} with {kind} of {self.annotations.count} slices."
+        labels = f"with {kind} of {self.annotations.count} slices" if self.annotations.count else "without labels"
+        summary = f"{how}, on {cases} {labels}."
         if verdict:
             logger.info(verdict.sentence)
             self.output.record["verdict"] = asdict(verdict)
@@ -154,8 +163,9 @@ class AdaptationResults:
         with self.output.site.writing("bundle") as folder:
             self.model.save(folder, self.template, summary, weights)
         self.output.problems |= self.annotations.problems | dict(refusals)
-        write_curves(self.output, "Adaptation on annotated slices", summary, self.curves, self.annotations.missing)
+        title = "Adaptation on annotated slices" if self.annotations.count else "Adaptation without labels"
+        write_curves(self.output, title, summary, self.curves, self.annotations.missing)
 
-    def _finish(self, engine: MeanTeacher) -> None:
+    def _finish(self, engine: SliceLearner) -> None:
         weights, verdict = engine.result()
-        self.write(weights, verdict, f"Adapted by Mean Teacher for {engine.steps} iterations", engine.slices.refusals)
+        self.write(weights, verdict, f"Adapted by {engine.title} for {engine.steps} iterations", engine.slices.refusals)

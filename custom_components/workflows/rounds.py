@@ -14,6 +14,7 @@ from custom_components.cases import Case, read_scan
 from custom_components.errors import InputError
 from custom_components.sites import Cohort, Site
 from custom_components.sites.owned import STORE
+from custom_components.training.methods import slice_learner
 
 logger = logging.getLogger(__name__)
 Locations = Location | Sequence[Location]
@@ -42,12 +43,16 @@ def load_annotations(
     seed: int = 0,
     accept_drafts: bool = False,
     site: Location | None = None,
+    method: str | None = None,
 ) -> Annotations:
     """The annotated slices of one round or several. On phantoms, what is not given is simulated.
 
     ``accept_drafts`` marks every slice as done, which makes pseudo-labels of uncorrected drafts. ``site`` is a
-    chain's folder, which keeps the annotations that it has accepted, and whose own masks are none.
+    chain's folder, which keeps the annotations that it has accepted, and whose own masks are none. For a source-free
+    ``method`` nothing is read.
     """
+    if method is not None and not slice_learner(method).needs_annotations:
+        return Annotations(cohort.cases, [])
     selections = [read_selection(file) for file in paths("selection", selection)]
     if accept_drafts:
         selections = [one._replace(slices=[replace(item, done=True) for item in one.slices]) for one in selections]

@@ -7,6 +7,7 @@ import yaml
 from custom_components.cases import write_phantoms
 from custom_components.selection import SELECTORS
 from custom_components.studies.methods import expand_methods
+from custom_components.training.methods import COMPARISON_METHODS
 from custom_components.tta import METHODS
 from tests.support import BUNDLES, chosen, mean_dice, run, table, voxels, weights
 
@@ -46,7 +47,7 @@ def test_the_stream_presets(trained, phantoms, tmp_path, preset):
 def test_the_presets_cover_every_method():
     assert set(presets("vista_tta")["table1"]) == set(METHODS)
     annotation = presets("site_adaptation")
-    assert {*annotation["table2"], *annotation["table8"]} >= set(SELECTORS)
+    assert {*annotation["table2"], *annotation["table8"]} >= {*SELECTORS, *COMPARISON_METHODS}
 
 
 def test_the_annotation_study_scores_only_unseen_cases(four, slice_model, tmp_path):
@@ -69,6 +70,22 @@ def test_the_annotation_study_scores_only_unseen_cases(four, slice_model, tmp_pa
     assert not record("pseudo_labels*/adaptation")["annotations"]["simulated"]
     fresh = record("target_only*/training")
     assert (fresh["data"]["cases"], fresh["model"]["history"], fresh["model"]["network_def"]["width"]) == (2, [], 2)
+
+
+def test_the_source_free_and_semi_supervised_methods(phantoms, slice_model, tmp_path):
+    settings = {"dataset_dir": phantoms / "phantom-010", "folds": 1, "max_iterations": 1, "output_dir": "out"}
+    with pytest.raises(SystemExit, match="dpl is for a 2-D model"):
+        run("site_adaptation", "compare", **settings, methods="dpl")
+    small = {"adaptation": {"verdict": False, "trainer#labelled_batch": 1, "trainer#unlabelled_batch": 1}}
+    methods = dict.fromkeys(COMPARISON_METHODS, small)
+    run("site_adaptation", "compare", **settings, slice_bundle=slice_model, methods=methods)
+    trials = {name: tmp_path / f"out/trials/{name}_seed0_fold0of1" for name in methods}
+    assert chosen(trials["urpc"] / "selection") == chosen(trials["abd"] / "selection") != []
+    for name, trial in trials.items():
+        card = (trial / "adaptation/bundle/docs/README.md").read_text()
+        assert f"Adapted by {name.upper()}" in card
+        assert ("without labels" in card) == (not (trial / "selection").exists()) == (name in ("dpl", "upl"))
+        assert weights(trial / "adaptation/bundle").keys() == weights(slice_model).keys()
 
 
 @pytest.mark.parametrize("folds", [1, 2])

@@ -38,18 +38,24 @@ def without_this_package(folder, *arguments):
     )
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_the_zoos_rules(packed, phantoms, name):
-    root = packed / name
-    metadata = json.loads((root / "configs/metadata.json").read_text())
-    assert all((root / file).is_file() for file in ("LICENSE", "docs/README.md", "models/model.pt"))
+@pytest.mark.parametrize("name", sorted(path.name for path in BUNDLES.iterdir()))
+def test_the_metadata_has_what_its_schema_requires(packed, name):
+    metadata = json.loads((packed / name / "configs/metadata.json").read_text())
     assert metadata["version"] == __version__ in metadata["changelog"]
     assert metadata["schema"].startswith("https://")
     required = {"monai_version", "pytorch_version", "numpy_version", "task", "description", "authors", "copyright"}
     assert required <= metadata.keys()
     assert not any("custom" in package or "tumour" in package for package in metadata["required_packages_version"])
     fields = {"type", "format", "num_channels", "spatial_shape", "dtype", "value_range", "is_patch_data", "channel_def"}
+    assert "image" in metadata["network_data_format"]["inputs"]
+    assert "pred" in metadata["network_data_format"]["outputs"]
     assert all(fields <= tensor.keys() for side in metadata["network_data_format"].values() for tensor in side.values())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_zoos_rules(packed, phantoms, name):
+    root = packed / name
+    assert all((root / file).is_file() for file in ("LICENSE", "docs/README.md", "models/model.pt"))
     assert max(path.stat().st_size for path in root.rglob("*")) < 25e6
 
     for kind in ("inference", "train"):

@@ -5,6 +5,7 @@ output_dir: null               # default: a folder in outputs/sfada_net
 source_bundle: "@bundle_root"  # the bundle folder whose model is used
 selection: null                # selection.csv from rugs_selection, or a list of them
 annotations_dir: null          # the corrected drafts; labelled cases simulate the annotator
+method: null                   # default: Mean Teacher; to compare: urpc, abd, or dpl and upl, which use no labels
 max_iterations: 600            # the paper has 20000
 unsupervised_weight: 1         # of the loss on unlabelled slices; 0 is plain fine-tuning
 learning_rate: 0.001           # at the start
@@ -45,6 +46,7 @@ annotations:
   annotations_dir: "@annotations_dir"
   label_scheme: "@label_scheme"
   seed: "@seed"
+  method: "@method"
 output:
   _target_: custom_components.bundling.RunFolder
   name: sfada_net
@@ -76,6 +78,7 @@ trainer:
   output: "@output"
   dataset: "@dataset"
   template: "@bundle_root"
+  method: "@method"
   max_iterations: "@max_iterations"
   seed: "@seed"
   train_handlers: "@handlers"

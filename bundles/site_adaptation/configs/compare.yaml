@@ -21,7 +21,8 @@ device: auto              # auto, cpu, cuda or cuda:N
 seed: 0                   # the first seed, where seeds is a count
 
 presets:
-  table2: [source_only, random, least_confidence, coreset, stdr, ugtst, rugs_paper, rugs, target_only, full]
+  table2:
+    [source_only, dpl, upl, urpc, abd, random, least_confidence, coreset, stdr, ugtst, rugs_paper, rugs, target_only, full]
   table8:
     pseudo_labels: {}
     entropy: {}
