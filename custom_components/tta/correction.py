@@ -12,7 +12,8 @@ from custom_components.tta.ugps import dilate
 
 USUAL_NOISE = 0.35  # its deviation, as a share of the brain's; filtering less noise than this blurs more than it helps
 USUAL_BIAS = (0.55, 0.58, 0.38, 0.33)  # for each sequence, the strength that `log_bias_field` gives
-_COARSE_MM, _FIELD_MM, _TUMOUR_MARGIN_MM = 4, 18, 4
+USUAL_ECHO = 0.16  # about what `echo_level` gives for ghosts with a quarter of the signal; anatomy gives 0.02
+_COARSE_MM, _FIELD_MM, _TUMOUR_MARGIN_MM, _NEAREST_GHOST_MM = 4, 18, 4, 14
 
 
 def correct(image: torch.Tensor, tumour: torch.Tensor, voxel_mm: float) -> torch.Tensor:
@@ -38,7 +39,8 @@ def correct(image: torch.Tensor, tumour: torch.Tensor, voxel_mm: float) -> torch
         tissue = volume[coarse][brain]
         floor = torch.minimum(tissue.min(), tissue.mean() - 2 * deviation)  # stands in for the zero that z-scoring lost
         field, bias = log_bias_field(volume[coarse] - floor, healthy, _FIELD_MM / (stride * voxel_mm))
-        if (weight := (4 * bias / USUAL_BIAS[index] - 4).clamp(0, 1)) > 0:
+        weight = (4 * bias / USUAL_BIAS[index] - 4).clamp(0, 1)
+        if weight > 0 and echo_level(original, voxel_mm) <= USUAL_ECHO:  # Ghosts shade the brain as a field would.
             enlarge = [
                 axis_weights(small, large, 1 / stride) for small, large in zip(field.shape, volume.shape, strict=True)
             ]
@@ -55,6 +57,23 @@ def noise_level(volume: torch.Tensor, background: torch.Tensor, stride: int = 2)
     blocks = volume.unfold(0, 2, stride).unfold(1, 2, stride).unfold(2, 2, stride).reshape(-1, 8)
     details = blocks[(blocks != background).all(dim=1)] @ volume.new_tensor([1, -1, -1, 1, -1, 1, 1, -1])
     return details.abs().median().nan_to_num() / (0.6745 * math.sqrt(8))
+
+
+def echo_level(volume: torch.Tensor, voxel_mm: float) -> float:
+    """How strongly ``volume`` (X, Y, Z) repeats along an axis, as it does under ghosting.
+
+    It is the highest autocorrelation of the brain's edges, at a distance beyond that of blur and ringing.
+    """
+    background, stride = volume[0, 0, 0], max(1, round(_COARSE_MM / voxel_mm))
+    nearest, level = math.ceil(_NEAREST_GHOST_MM / voxel_mm), 0.0
+    for axis, size in enumerate(volume.shape):
+        lines = volume.movedim(axis, -1)[::stride, ::stride].flatten(end_dim=1)
+        brain = lines != background
+        edges = lines.diff() * (brain[:, 1:] & brain[:, :-1])
+        correlation = torch.fft.irfft(torch.fft.rfft(edges, 2 * size).abs().square().sum(dim=0))
+        if nearest < size and correlation[0] > 0:
+            level = max(level, float(correlation[nearest:size].max() / correlation[0]))
+    return level
 
 
 def denoise(volume: torch.Tensor, brain: torch.Tensor, variance: torch.Tensor) -> torch.Tensor:

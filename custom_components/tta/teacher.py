@@ -10,7 +10,7 @@ import torch
 from custom_components.imaging.shifts import weak_enhancement
 from custom_components.regions import SEQUENCES, nest
 from custom_components.tta.boxes import WHOLE, Box
-from custom_components.tta.correction import correct
+from custom_components.tta.correction import USUAL_ECHO, correct, echo_level
 from custom_components.tta.lfccs import AmplitudeSwap
 from custom_components.tta.losses import view_variance
 from custom_components.tta.ugps import dilation_size, swap_patches, uncertain_region
@@ -58,8 +58,10 @@ class Teacher:
         anchor = probabilities[box].clone()
         if self.input_correction:
             corrected = correct(image, probabilities[0, 2] > 0.5, self.voxel_mm)
+            is_ghosted = echo_level(image[0, SEQUENCES.index("T1c")], self.voxel_mm) > USUAL_ECHO
+            restored = corrected if is_ghosted else brighten(corrected, _BRIGHTENING)  # Ghosts would become tumour.
             # Under noise or bias the source may have missed tumour outside the box.
-            restored, seen = brighten(corrected, _BRIGHTENING), box if corrected is image else WHOLE
+            seen = box if corrected is image else WHOLE
         mirrors = MIRRORS[: self.mirrors] or ((),)
         views = [network(restored[seen].flip(axes)).sigmoid().flip(axes) for axes in mirrors]
         mean = nest(torch.stack(views).mean(dim=0))
