@@ -110,6 +110,12 @@ def region_probabilities(probabilities: torch.Tensor) -> torch.Tensor:
     return probabilities[:, 1:].flip(1).cumsum(dim=1)
 
 
+def region_logits(logits: torch.Tensor) -> torch.Tensor:
+    """The log-odds (N, 3, ...) of ET, TC and WT under a softmax of the four levels' logits."""
+    odds = [logits[:, level:].logsumexp(dim=1) - logits[:, :level].logsumexp(dim=1) for level in REGIONS.values()]
+    return torch.stack(odds, dim=1)
+
+
 def level_probabilities(regions: torch.Tensor) -> torch.Tensor:
     """The four levels' probabilities (N, 4, ...) from those of ET, TC and WT."""
     enhancing, core, whole = nest(regions).unbind(dim=1)

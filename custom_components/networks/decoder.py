@@ -33,11 +33,14 @@ class ResidualBlock(nn.Module):
 
 
 class UpBlock(nn.Module):
-    """Doubles the resolution and joins a skip: (N, 2C, H, W) and (N, C, 2H, 2W) → (N, C, 2H, 2W)."""
+    """Doubles the resolution and joins a skip: (N, 2C, H, W) and (N, C, 2H, 2W) → (N, C, 2H, 2W).
 
-    def __init__(self, channels: int) -> None:
+    ``in_channels`` replaces the 2C.
+    """
+
+    def __init__(self, channels: int, in_channels: int | None = None) -> None:
         super().__init__()
-        self.upsample = nn.ConvTranspose2d(2 * channels, channels, 2, stride=2, bias=False)
+        self.upsample = nn.ConvTranspose2d(in_channels or 2 * channels, channels, 2, stride=2, bias=False)
         self.block = ResidualBlock(2 * channels, channels)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:

@@ -27,6 +27,12 @@ def depthwise(channels: int, kernel_size: tuple[int, int], bias: bool = False) -
     return nn.Conv2d(channels, channels, kernel_size, padding=padding, groups=channels, bias=bias)
 
 
+def padded(image: Tensor, multiple: int) -> Tensor:
+    """With zeros below and to the right, up to a ``multiple``, and to the 32 that leave a norm two pixels at 1/16."""
+    rows, columns = [max((side + multiple - 1) // multiple * multiple, 32) - side for side in image.shape[2:]]
+    return nn.functional.pad(image, [0, columns, 0, rows]).contiguous(memory_format=torch.channels_last)
+
+
 def to_tokens(image: Tensor) -> Tensor:
     """(N, C, H, W) → (N, H·W, C), pixels in row-major order. A view, for a channels-last image."""
     return image.permute(0, 2, 3, 1).flatten(1, 2)

@@ -35,7 +35,7 @@ class SAPM(nn.Module):
         self.local = depthwise(inner, (3, 3), bias=True)
         self.to_selection = pointwise(inner, self.rank + 2)
         self.to_step = pointwise(self.rank, inner, bias=True)
-        self.to_step.bias = nn.Parameter(_initial_step_bias(inner))
+        self.to_step.bias = nn.Parameter(initial_step_bias(inner))
         self.log_rate = nn.Parameter(torch.zeros(inner))
         self.skip = nn.Parameter(torch.ones(inner))
         self.fusion = nn.Identity() if plain else StateFusion(inner)
@@ -61,7 +61,7 @@ class SAPM(nn.Module):
         return to_image(states, signal.shape[2], signal.shape[3]).to(self.skip.dtype)
 
 
-def _initial_step_bias(channels: int) -> Tensor:
+def initial_step_bias(channels: int) -> Tensor:
     """Biases whose softplus is log-uniform in [0.001, 0.1]."""
     step = torch.empty(channels).uniform_(math.log(0.001), math.log(0.1)).exp()
     return step.expm1().log()

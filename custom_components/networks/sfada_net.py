@@ -1,12 +1,11 @@
 """SFADA-Net: a 2-D U-shaped network with a Mamba encoder."""
 
-import torch
 from torch import Tensor, nn
 
 from custom_components.errors import InputError, check_choice
 from custom_components.networks.decoder import ResidualBlock, UpBlock
 from custom_components.networks.encoder import EncoderStage, PatchMerging, patch_embedding
-from custom_components.networks.layers import pointwise
+from custom_components.networks.layers import padded, pointwise
 
 
 class SFADANet(nn.Module):
@@ -56,8 +55,7 @@ class SFADANet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[2], x.shape[3]
-        x = nn.functional.pad(x, [0, _padding(width), 0, _padding(height)])
-        x = x.contiguous(memory_format=torch.channels_last)
+        x = padded(x, 16)
         skips = [self.lift(x)]
         for stage, widen in zip(self.stages, self.skips):  # noqa: B905 (TorchScript has no strict zip)
             x, skip = stage(x)
@@ -66,8 +64,3 @@ class SFADANet(nn.Module):
         for up in self.ups:
             x = up(x, skips.pop())
         return self.head(self.refine(x))[:, :, :height, :width].contiguous()
-
-
-def _padding(size: int) -> int:
-    """What a side lacks to halve four times and leave the two pixels that instance norm needs."""
-    return max((size + 15) // 16, 2) * 16 - size

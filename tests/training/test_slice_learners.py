@@ -14,12 +14,12 @@ from torch.nn.functional import dropout, one_hot
 from custom_components import distributed
 from custom_components.errors import InputError
 from custom_components.networks import SFADANet
-from custom_components.regions import region_probabilities
+from custom_components.regions import region_logits, region_probabilities
 from custom_components.training import ClassLoss
 from custom_components.training.comparison.abd import displace, made_easier, patch_confidence
 from custom_components.training.comparison.base import gaussian_ramp
 from custom_components.training.comparison.decoder import Decoder
-from custom_components.training.comparison.dpl import agrees_with_prototypes, region_logits
+from custom_components.training.comparison.dpl import agrees_with_prototypes
 from custom_components.training.comparison.upl import upl_loss
 from custom_components.training.comparison.urpc import pyramid_consistency
 from custom_components.training.methods import COMPARISON_METHODS, METHODS, slice_learner

@@ -5,7 +5,7 @@ network_def:
   spatial_dims: 2
   in_channels: 4
   out_channels: 4
-  img_size: [96, 96]
+  img_size: $@size[:2]
   feature_size: 12
   hidden_size: 96
   mlp_dim: 384

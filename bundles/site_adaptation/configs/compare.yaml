@@ -39,7 +39,7 @@ presets:
     source_only: {}
     rugs: {sweep: {selection#selector#alpha: [0.1, 0.3, 0.5, 0.7, 0.9, 1]}}
   backbones:
-    rugs: {sweep: {backbone: [sfada_net, unet, unetr, swin_unetr]}}
+    rugs: {sweep: {backbone: [sfada_net, unet, unetr, swin_unetr, trans_att_unet, vm_unet, swin_umamba]}}
   modules:
     source_only:
       backbone: sfada_net

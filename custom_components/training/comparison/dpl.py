@@ -10,16 +10,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits, dropout
 from custom_components import runtime
 from custom_components.arguments import Count, Fraction, Weight, checked
 from custom_components.errors import InputError
-from custom_components.regions import LEVEL_NAMES, REGIONS
+from custom_components.regions import LEVEL_NAMES, region_logits
 from custom_components.training.comparison.base import ComparisonLearner
 from custom_components.training.comparison.decoder import Decoder, cropped, inputs_of
 from custom_components.training.slice_views import strong_view
-
-
-def region_logits(logits: Tensor) -> Tensor:
-    """The log-odds (N, 3, ...) of ET, TC and WT under a softmax of the four levels' logits."""
-    odds = [logits[:, level:].logsumexp(dim=1) - logits[:, :level].logsumexp(dim=1) for level in REGIONS.values()]
-    return torch.stack(odds, dim=1)
 
 
 def agrees_with_prototypes(features: Tensor, chance: Tensor, labels: Tensor, steady: Tensor) -> Tensor:
