@@ -1,6 +1,6 @@
 """Where a case's files are."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -50,6 +50,7 @@ class Case:
         visit: the examination's session, time point or date, as it is written there.
         dicom: the series that the sequences were converted from, if they were.
         prepared: the folder of a prepared case, with ``transforms/<sequence>.tfm``.
+        transforms: for a prepared case, the 4 × 4 matrix from its world to that of each raw sequence.
         notes: what the user should know about its preparation.
         source_key: stands for the content of a prepared case's images, whose last bits may vary between machines.
         preparer: what ``read_scan`` turns to if the images are raw.
@@ -64,6 +65,7 @@ class Case:
     visit: str | None = None
     dicom: Mapping[str, SourceSeries] = field(default_factory=dict, compare=False, repr=False)
     prepared: Path | None = None
+    transforms: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict, repr=False)
     notes: tuple[str, ...] = ()
     source_key: str | None = None
     preparer: Preparer | None = field(default=None, compare=False, repr=False)

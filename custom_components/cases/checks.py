@@ -33,7 +33,7 @@ def check_headers(case: Case, allow_missing: bool) -> dict[str, Geometry]:
         one, other = case.images[first], case.images[second]
         if one.volume == other.volume and one.path.samefile(other.path):
             raise CaseRefusedError(f"{first} and {second} are the same image; give each sequence its own scan")
-        if not grids[first].meets(grids[second]):
+        if case.preparer is None and not grids[first].meets(grids[second]):
             raise CaseRefusedError(f"{first} and {second} lie apart in space; register the sequences: {RAW_SCANS}")
     return grids
 
@@ -47,9 +47,14 @@ def check_label(case: Case) -> Path:
     return case.label
 
 
-def check_extent(box: Box, geometry: Geometry) -> None:
+class RawScansError(CaseRefusedError):
+    """The case has to be registered or skull-stripped first."""
+
+
+def check_extent(box: Box, geometry: Geometry, filled: float) -> None:
+    """``filled`` is the share of the image that has signal. Only a head's noise fills most of it."""
     extent = max((side.stop - side.start) * mm for side, mm in zip(box, geometry.spacing, strict=True))
     if extent > MAX_BRAIN_MM:
-        raise CaseRefusedError(
+        raise (RawScansError if filled > 0.7 else CaseRefusedError)(
             f"the signal spans {extent:.0f} mm, which is no brain; check the voxel size, or skull-strip: {RAW_SCANS}"
         )

@@ -38,14 +38,15 @@ MAX_HOLLOW_ML, MAX_CUT_LESION_CM2 = 10, 4.5
 MAX_RIM_SHARE = 0.6
 _STRIP = f"skull-strip the scans: {RAW_SCANS}"
 _REGISTER = f"register the sequences: {RAW_SCANS}"
-_NAMES = "check the files' names, or sequence_order"
+NAMES = "check the files' names, or sequence_order"
 
 
 class Finding(NamedTuple):
-    """``message`` gives the cause and the remedy."""
+    """``message`` gives the cause and the remedy. If ``is_raw``, registration or skull-stripping may cure it."""
 
     message: str
     refuses: bool = False
+    is_raw: bool = False
 
 
 def examine(image: np.ndarray, backgrounds: Mapping[str, float], geometry: Geometry) -> Iterator[Finding]:
@@ -62,7 +63,7 @@ def examine(image: np.ndarray, backgrounds: Mapping[str, float], geometry: Geome
     for name, volume in zip(names, image, strict=True):
         yield from _not_mri(name, volume, backgrounds[name], geometry)
     for name, volume in zip(names, image, strict=True):
-        yield from _skull(name, volume, geometry)
+        yield from skull_findings(name, volume, geometry)
 
     preview = Preview.of(image, geometry.spacing)
     brain = preview.union
@@ -78,30 +79,31 @@ def examine(image: np.ndarray, backgrounds: Mapping[str, float], geometry: Geome
     yield from _mask(names, preview, Outline(brain))
 
 
-def _graded(measure: float, limits: tuple[float, float], message: str) -> Iterator[Finding]:
+def _graded(measure: float, limits: tuple[float, float], message: str, is_raw: bool = False) -> Iterator[Finding]:
     if measure > limits[0]:
-        yield Finding(message, refuses=measure > limits[1])
+        yield Finding(message, measure > limits[1], is_raw)
 
 
 def _not_mri(name: str, volume: np.ndarray, background: float, geometry: Geometry) -> Iterator[Finding]:
     if (levels := count_levels(volume, geometry.spacing)) is not None:
         kind = "a mask" if levels <= 1 else "a label map or a mask"
-        yield Finding(f"{name} looks like {kind}, not an MR image; {_NAMES}", refuses=True)
+        yield Finding(f"{name} looks like {kind}, not an MR image; {NAMES}", refuses=True)
     elif has_ct_air(background) and in_hounsfield_units(volume, background):
-        yield Finding(f"{name} looks like a CT, with air at {background:.0f}; {_NAMES}", refuses=True)
+        yield Finding(f"{name} looks like a CT, with air at {background:.0f}; {NAMES}", refuses=True)
 
 
-def _skull(name: str, volume: np.ndarray, geometry: Geometry) -> Iterator[Finding]:
+def skull_findings(name: str, volume: np.ndarray, geometry: Geometry) -> Iterator[Finding]:
     sample = volume[::3, ::3, ::3]
     count = np.count_nonzero(sample) / sample.size * volume.size
     ml, filled = count * geometry.voxel_ml, count / np.prod(geometry.shape)
     if ml > MAX_BRAIN_ML or filled > 0.95:
         cause = f"{name} has signal in {ml:.0f} ml, {filled:.0%} of the image, so the skull seems to be still on"
-        yield Finding(f"{cause}, or the voxel size is wrong; {_STRIP}", refuses=True)
+        is_head = filled > 0.7 or skull_share(volume, geometry.spacing, name == "T1") > SKULL_SHARE[0]
+        yield Finding(f"{cause}, or the voxel size is wrong; {_STRIP}", refuses=True, is_raw=bool(is_head))
     elif name != "T2":  # in a z-scored T2, white matter is as dark as bone
         share = skull_share(volume, geometry.spacing, has_bright_fat=name == "T1")
         cause = f"{share:.0%} of the surface in {name} looks like scalp and bone, so the skull seems to be still on"
-        yield from _graded(share, SKULL_SHARE, f"{cause}; {_STRIP}")
+        yield from _graded(share, SKULL_SHARE, f"{cause}; {_STRIP}", is_raw=True)
 
 
 def _size(brain: np.ndarray, geometry: Geometry) -> Iterator[Finding]:
@@ -129,7 +131,7 @@ def _overlap(names: list[str], preview: Preview) -> Iterator[Finding]:
             one, other = (np.argwhere(brains[name]).mean(axis=0) if smaller else 0 for name in (first, second))
             mm = np.linalg.norm(one - other) * PREVIEW_MM
             cause = f"the brains in {first} and {second} overlap by only {overlap:.0%}, and lie {mm:.0f} mm apart"
-            yield Finding(f"{cause}; {_REGISTER}", refuses=True)
+            yield Finding(f"{cause}; {_REGISTER}", refuses=True, is_raw=True)
             return
 
 
@@ -148,7 +150,7 @@ def _weightings(names: list[str], preview: Preview, is_ct: list[bool]) -> Iterat
     ct_gains, gains = gains[:, KINDS.index("CT")], gains[:, : KINDS.index("CT")]
     for name, gain, hounsfield in zip(names, ct_gains, is_ct, strict=True):
         if hounsfield and gain > (2.5 if all(is_ct) else 0):  # MR images may all be on so small a scale
-            yield Finding(f"{name} looks like a CT, by its contrast and its values; {_NAMES}", refuses=True)
+            yield Finding(f"{name} looks like a CT, by its contrast and its values; {NAMES}", refuses=True)
             return
 
     findings: list[Finding] = []
@@ -156,14 +158,14 @@ def _weightings(names: list[str], preview: Preview, is_ct: list[bool]) -> Iterat
         one, other = gains[first, expected[second]], gains[second, expected[first]]
         cause = f"{names[first]} looks like a {KINDS[expected[second]]}, and {names[second]} like a "
         cause += f"{KINDS[expected[first]]}, so they seem to be exchanged"
-        findings += _graded(one + other, EXCHANGED_LOG_ODDS, f"{cause}; {_NAMES}")
+        findings += _graded(one + other, EXCHANGED_LOG_ODDS, f"{cause}; {NAMES}")
     for name, gain in zip(names, gains, strict=True):
-        findings += _graded(gain.max(), OTHER_KIND_LOG_ODDS, f"{name} looks like a {KINDS[gain.argmax()]}; {_NAMES}")
+        findings += _graded(gain.max(), OTHER_KIND_LOG_ODDS, f"{name} looks like a {KINDS[gain.argmax()]}; {NAMES}")
     if not findings and names[:2] == ["T1", "T1c"]:
         values, brains = sample_slices(Preview(preview.values[:2], preview.brains[:2]), per_axis=12)
         log_odds = -float(judges.enhancement(values[None], brains[None]))
         cause = "T1 looks contrast-enhanced, and T1c does not, so they seem to be exchanged"
-        findings += _graded(log_odds, ENHANCEMENT_LOG_ODDS, f"{cause}; {_NAMES}")
+        findings += _graded(log_odds, ENHANCEMENT_LOG_ODDS, f"{cause}; {NAMES}")
     yield from sorted(findings, key=lambda finding: not finding.refuses)[:1]
 
 
@@ -189,14 +191,14 @@ def _alignment(names: list[str], preview: Preview) -> Iterator[Finding]:
     if likeness < MIN_AGREEMENT and likeness + explained_share(preview, group) < MIN_AGREEMENT:
         mm = np.median([match.mm for match in across(group)])
         cause = f"{subject} to be from another patient, or out of register: the best fit, {mm:.1f} mm away, is poor"
-        yield Finding(f"{cause}; check the files, or {_REGISTER}")
+        yield Finding(f"{cause}; check the files, or {_REGISTER}", is_raw=True)
         return
     distances = {group: [match.mm for match in across(group)] for group in groups if len(group) == 1 or 1 not in group}
     apart = [group for group, mm in distances.items() if min(mm) > MIN_APART_MM[len(group)]]
     far = [group for group, mm in distances.items() if len(group) == 1 and np.median(mm) > MAX_DISPLACEMENT_MM]
     if culprits := [group for group in apart if len(group) == 1] or apart or far:
         parts = [f"{named(group)} by {np.median(distances[group]):.1f} mm" for group in culprits]
-        yield Finding(f"out of register: {', '.join(parts)}; {_REGISTER}")
+        yield Finding(f"out of register: {', '.join(parts)}; {_REGISTER}", is_raw=True)
 
 
 def _moved_outline(names: list[str], preview: Preview) -> Iterator[Finding]:
@@ -210,7 +212,10 @@ def _moved_outline(names: list[str], preview: Preview) -> Iterator[Finding]:
     for name, size, centre in zip(names, sizes, centres, strict=True):
         mm = np.linalg.norm(centre - centres[reference]) * PREVIEW_MM
         if mm > MAX_OUTLINE_MM and abs(size / sizes[reference] - 1) < 0.03:
-            yield Finding(f"out of register: the outlines of {name} and {names[reference]} by {mm:.1f} mm; {_REGISTER}")
+            yield Finding(
+                f"out of register: the outlines of {name} and {names[reference]} by {mm:.1f} mm; {_REGISTER}",
+                is_raw=True,
+            )
             return
 
 

@@ -1,21 +1,23 @@
 """Reading a case's voxels into the one form that the rest of the package sees."""
 
+import contextlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 
 from custom_components.cases.case import Case, Source
-from custom_components.cases.checks import check_extent, check_headers, check_label
-from custom_components.cases.content import examine
+from custom_components.cases.checks import RawScansError, check_extent, check_headers, check_label
+from custom_components.cases.content import NAMES, examine
 from custom_components.cases.geometry import Geometry
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.schemes import decode
 from custom_components.cases.values import clean
 from custom_components.errors import CaseRefusedError
 from custom_components.imaging.boxes import Box, bounding_box
+from custom_components.preparation.extra import MissingExtraError
 from custom_components.regions import SEQUENCES
 
 MAX_TUMOUR_ML = 700
@@ -58,6 +60,9 @@ class Scan:
 def read_scan(case: Case, allow_missing: bool = False, accept: bool = False) -> Scan:
     """Read and check a case's sequences. The label is not touched.
 
+    If they lie on different grids, are out of register or have the skull on, the case's ``preparer`` has its turn.
+    Where it fails, they are read as they are, and so refused or flagged.
+
     Args:
         case: the files.
         allow_missing: admit a case that lacks one sequence.
@@ -67,6 +72,32 @@ def read_scan(case: Case, allow_missing: bool = False, accept: bool = False) -> 
         CaseRefusedError: with the cause, if the case cannot be segmented.
     """
     grids = check_headers(case, allow_missing)
+    if case.preparer is None:
+        return _read(case, grids, accept)
+    geometry, prepared = grids[_reference(grids)], case.preparer.known(case)
+    if prepared is None and all(map(geometry.matches, grids.values())):
+        with contextlib.suppress(RawScansError):
+            return _read(case, grids, accept, may_be_raw=False)
+    try:
+        prepared = prepared or case.preparer.prepare(case)
+    except CaseRefusedError as failure:
+        return _read_unprepared(replace(case, preparer=None), accept, failure)
+    return replace(read_scan(prepared, allow_missing, accept), geometry=geometry)
+
+
+def _read_unprepared(case: Case, accept: bool, failure: CaseRefusedError) -> Scan:
+    cause = f"it could not be prepared: {failure}"
+    try:
+        scan = _read(case, check_headers(case, allow_missing=True), accept)
+    except CaseRefusedError as error:
+        raise CaseRefusedError(f"{cause}. As it is, {error}") from None
+    if isinstance(failure, MissingExtraError) and not scan.flags:
+        return replace(scan, notes=(*scan.notes, cause))
+    return replace(scan, flags=(*scan.flags, cause))
+
+
+def _read(case: Case, grids: dict[str, Geometry], accept: bool, may_be_raw: bool = True) -> Scan:
+    """Unless ``may_be_raw``, the first finding that preparation may cure raises ``RawScansError``."""
     reference = _reference(grids)
     geometry = grids[reference]
     paths = list(dict.fromkeys(source.path for source in case.images.values()))
@@ -93,15 +124,18 @@ def read_scan(case: Case, allow_missing: bool = False, accept: bool = False) -> 
         notes.append("the files do not record their orientation; their axes were taken to run left, forwards and up")
 
     box = tuple(slice(min(s.start for s in sides), max(s.stop for s in sides)) for sides in zip(*boxes, strict=True))
-    check_extent(box, geometry)
+    check_extent(box, geometry, filled=float(np.mean(volumes[reference][::8, ::8, ::8] != 0)))
     image = np.zeros((len(SEQUENCES), *volumes[reference][box].shape), dtype=np.float32)
     for sequence, volume in volumes.items():
         image[SEQUENCES.index(sequence)] = volume[box]
     flags = []
     for finding in examine(image, backgrounds, geometry):
+        message = finding.message.replace(NAMES, "check the roles in series.csv") if case.dicom else finding.message
+        if finding.is_raw and not may_be_raw:
+            raise RawScansError(message)
         if finding.refuses and not accept:
-            raise CaseRefusedError(f"{finding.message}. If the case is right as it is, name it in accept_cases")
-        flags.append(finding.message)
+            raise CaseRefusedError(f"{message}. If the case is right as it is, name it in accept_cases")
+        flags.append(message)
     return Scan(torch.from_numpy(image), geometry, box, (*case.notes, *notes), tuple(flags), case.images)
 
 
@@ -115,12 +149,15 @@ def _reference(grids: dict[str, Geometry]) -> str:
     return "T1c" if "T1c" in grids else min(grids, key=lambda sequence: grids[sequence].voxel_ml)
 
 
-def read_label(case: Case, geometry: Geometry) -> np.ndarray:
-    """The case's label as levels on the whole of ``geometry``'s grid, in standard axes."""
+def read_label(case: Case, geometry: Geometry, is_predicted: bool = False) -> np.ndarray:
+    """The case's label as levels on the whole of ``geometry``'s grid, in standard axes.
+
+    ``is_predicted`` admits a model's mask of any size.
+    """
     image, voxels = read_voxels(check_label(case))
     grid, stored = Geometry.of(image), decode(voxels[..., 0].T, case).T
     levels = grid.to_standard(stored)
-    if (ml := np.count_nonzero(stored) * grid.voxel_ml) > MAX_TUMOUR_ML:
+    if not is_predicted and (ml := np.count_nonzero(stored) * grid.voxel_ml) > MAX_TUMOUR_ML:
         raise CaseRefusedError(f"{case.label} marks {ml:.0f} ml, so it is a map of tissues, not of a tumour")
     if geometry.matches(grid, _ROUNDING_VOXELS):
         return levels
@@ -133,10 +170,23 @@ def read_label(case: Case, geometry: Geometry) -> np.ndarray:
                 f"{case.label} has the scan's shape, but another origin, direction or voxel size, so its place is "
                 "unclear; save it with the scan's header"
             )
-    resampled = geometry.resample(levels, grid, order=0)
+    resampled = geometry.resample(levels, _registered(grid, case), order=0)
     if np.count_nonzero(resampled) * geometry.voxel_ml < 0.5 * np.count_nonzero(levels) * grid.voxel_ml:
         raise CaseRefusedError(f"{case.label} lies outside the scans; save it on their grid")
     return resampled
+
+
+def _registered(grid: Geometry, case: Case) -> Geometry:
+    """A label on the grid of one raw sequence moves with that sequence."""
+    if case.preparer is None:
+        return grid
+    grids = check_headers(case, allow_missing=True)
+    owners = [name for name in reversed(SEQUENCES) if name in grids and grids[name].matches(grid, _ROUNDING_VOXELS)]
+    try:
+        motion = case.preparer.prepare(case).transforms[owners[0]] if owners else np.eye(4)
+    except CaseRefusedError:  # The scans are then read as they are, too.
+        return grid
+    return replace(grid, affine=np.linalg.inv(motion) @ grid.affine)
 
 
 def _resample_brain(volume: np.ndarray, source: Geometry, target: Geometry) -> np.ndarray:

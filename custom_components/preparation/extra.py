@@ -4,8 +4,12 @@ from importlib.util import find_spec
 
 from custom_components.errors import CaseRefusedError
 
-_MODULES = ("pydicom", "dcm2niix", "highdicom", "picsl_greedy", "deepbet")
+_MODULES = ("pydicom", "dcm2niix", "highdicom", "deepbet")
 INSTALL = 'install the extra `dicom`: pip install ".[dicom]" in a clone of this project'
+
+
+class MissingExtraError(CaseRefusedError):
+    """The case can be prepared once the libraries are installed."""
 
 
 def has_extra() -> bool:
@@ -15,4 +19,4 @@ def has_extra() -> bool:
 def require_extra(task: str) -> None:
     """Refuse ``task``, such as "reading DICOM", unless the libraries are there."""
     if not has_extra():
-        raise CaseRefusedError(f"{task} needs more libraries; {INSTALL}")
+        raise MissingExtraError(f"{task} needs more libraries; {INSTALL}")
