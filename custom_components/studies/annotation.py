@@ -52,6 +52,7 @@ class AnnotationDesign:
 
     Args:
         published: follow the SFADA paper: the model is 2-D, and no verdict holds slices out or undoes the adaptation.
+        common: settings for every method that does not have them itself.
     """
 
     @checked
@@ -65,7 +66,11 @@ class AnnotationDesign:
         source_dir: Location | None = None,
         volume_bundle: Location | None = None,
         published: bool = False,
+        common: Mapping[str, Any] | None = None,
     ) -> None:
+        if not isinstance(common, Mapping | None):
+            raise InputError(f"common was read as text, not as a mapping: {common}; put quotes round keys with a #")
+        self.common = _flat(common or {})
         self.root, self.cohort, self.shared, self.defaults = Path(bundle_root), cohort, shared, defaults
         self.selecting, self.training = (companion(self.root, name) for name in ("rugs_selection", "sfada_net"))
         self.source_dir, self.volume_bundle, self.published = source_dir, volume_bundle, published
@@ -76,6 +81,7 @@ class AnnotationDesign:
         self.note = f"Annotation is simulated from the labels. {scored}"
 
     def check(self, settings: Mapping[str, Any]) -> None:
+        settings = self.common | _flat(settings)
         by_slices = self._is_by_slices(settings)
         if not by_slices and settings["method"] in [name for name in _BOUNDS if name not in _VOLUME_BOUNDS]:
             raise InputError(f"the method {settings['method']} is for a 2-D model; give one as slice_bundle")
@@ -90,6 +96,7 @@ class AnnotationDesign:
         stage_parser(self._learner(settings), ["adapt"], self._settings(settings, "adaptation"))
 
     def run(self, trial: Trial) -> list[RunFolder]:
+        trial = trial._replace(settings=self.common | _flat(trial.settings))
         method, learner = trial.settings["method"], self._learner(trial.settings)
         if self._is_by_slices(trial.settings):
             model = trial.settings.get("source_bundle", self.defaults["source_bundle"])
@@ -154,9 +161,18 @@ class AnnotationDesign:
             **self.defaults.get(stage, {}),
             **({"verdict": False} if stage == "adaptation" and self.published else {}),
             **(_BOUNDS if self._is_by_slices(settings) else _VOLUME_BOUNDS).get(merged["method"], {}).get(stage, {}),
-            **settings.get(stage, {}),
             **{key.partition("#")[2]: value for key, value in settings.items() if key.startswith(f"{stage}#")},
         }
+
+
+def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With each mapping under a stage's name spelt out as keys that start with that name and a ``#``."""
+    flat = {}
+    for stage in _STAGES:
+        if not isinstance(own := settings.get(stage, {}), Mapping):
+            raise InputError(f"the settings of {stage} are {own!r}; give a mapping, such as {{}}")
+        flat |= {f"{stage}#{key}": value for key, value in own.items()}
+    return flat | {key: value for key, value in settings.items() if key not in _STAGES}
 
 
 def _recipe(backbone: str) -> list[str]:

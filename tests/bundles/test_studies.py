@@ -76,12 +76,14 @@ def test_the_source_free_and_semi_supervised_methods(phantoms, slice_model, tmp_
     settings = {"dataset_dir": phantoms / "phantom-010", "folds": 1, "max_iterations": 1, "output_dir": "out"}
     with pytest.raises(SystemExit, match="dpl is for a 2-D model"):
         run("site_adaptation", "compare", **settings, methods="dpl")
-    small = {"adaptation": {"verdict": False, "trainer#labelled_batch": 1, "trainer#unlabelled_batch": 1}}
-    methods = dict.fromkeys(COMPARISON_METHODS, small)
-    run("site_adaptation", "compare", **settings, slice_bundle=slice_model, methods=methods)
+    common = {"adaptation": {"verdict": False, "trainer#labelled_batch": 1}, "adaptation#trainer#unlabelled_batch": 1}
+    methods = dict.fromkeys(COMPARISON_METHODS) | {"dpl": {"adaptation": {"trainer#unlabelled_batch": 2}}}
+    run("site_adaptation", "compare", **settings, slice_bundle=slice_model, methods=methods, common=common)
     trials = {name: tmp_path / f"out/trials/{name}_seed0_fold0of1" for name in methods}
     assert chosen(trials["urpc"] / "selection") == chosen(trials["abd"] / "selection") != []
     for name, trial in trials.items():
+        trainer = json.loads((trial / "adaptation/run.json").read_text())["components"]["trainer"]
+        assert (trainer["labelled_batch"], trainer["unlabelled_batch"]) == (1, 2 if name == "dpl" else 1)
         card = (trial / "adaptation/bundle/docs/README.md").read_text()
         assert f"Adapted by {name.upper()}" in card
         assert ("without labels" in card) == (not (trial / "selection").exists()) == (name in ("dpl", "upl"))

@@ -5,6 +5,7 @@ output_dir: null          # default: outputs/site_adaptation_compare/<fingerprin
 volume_bundle: null       # the 3-D model's bundle folder; default: source_unet's own
 slice_bundle: null        # a 2-D model's folder, to adapt in its place; the presets use sfada_net's own
 methods: [source_only, random, rugs, full]  # the first is the baseline; or a preset's name; or {label: {key: value}}
+common: null              # settings for every method, such as {training: {slices_per_case: 4}}
 seeds: 1                  # a count or a list
 folds: 3                  # each is scored by models adapted on the others; 1 scores the site's own cases
 budget: null              # a fraction of the slices, or a count; default: as in workflow.yaml
@@ -67,6 +68,7 @@ design:
   folds: "@folds"
   source_dir: "@source_dir"
   volume_bundle: "@volume_bundle"
+  common: "@common"
   published: $@methods in list(@presets)
   shared:
     dataset_dir: "@dataset_dir"
