@@ -1,47 +1,39 @@
-"""``python -m custom_components``: the commands that are no bundle's."""
+"""``python -m custom_components``: the commands that are no bundle's. Each is imported only when it is wanted."""
 
 import logging
-from pathlib import Path
+import pkgutil
+import sys
 from typing import Any
 
 import fire
 from fire.decorators import SetParseFn
-from monai.transforms import Compose, SelectItemsd
 
-from custom_components.arguments import Location, checked
-from custom_components.bundling.command_line import NAMES, read_name
-from custom_components.bundling.pack import pack
 from custom_components.errors import InputError, find_cause
-from custom_components.label_app.server import label
-from custom_components.models import load_model
-from custom_components.models.model import write_summaries
-from custom_components.runtime import keep_freed_memory, pick_device
-from custom_components.sites import Cohort
-from custom_components.training import Examples
-from custom_components.training.summaries import summarise_source
-from custom_components.transforms import LoadCased, ToNetworkGridd
+
+COMMANDS = {
+    "review": "custom_components.review.command:review",
+    "pack": "custom_components.bundling.pack:pack",
+    "label": "custom_components.label_app.server:label",
+    "summarise": "custom_components.workflows.summarise:summarise",
+}
 
 
-@checked
-def summarise(bundle: Location, dataset_dir: Location, sequence_order: str | None = None, device: str = "auto") -> None:
-    """Add to a bundle the summaries of its source's scans that EATA and STDR need. Training does this by itself."""
-    keep_freed_memory()
-    model, cases = load_model(bundle, pick_device(device)), Cohort(dataset_dir, None, sequence_order).cases
-    examples = Examples(cases, Compose([LoadCased(), ToNetworkGridd(model.grid), SelectItemsd("image")]))
-    write_summaries(Path(bundle), summarise_source(model.network, model.spatial_dims, examples))
-    if examples.refusals:
-        raise InputError("; ".join(f"{name} was left out: {reason}" for name, reason in examples.refusals.items()))
+def load(name: str) -> Any:
+    """The command, which takes the names of files and cases as they were typed."""
+    command = pkgutil.resolve_name(COMMANDS[name])
+    if name == "review":  # It answers before MONAI, which `bundling` imports, has loaded.
+        return SetParseFn(str, "output_dir", "dataset_dir")(command)
+    from custom_components.bundling.command_line import NAMES, read_name
+
+    return SetParseFn(read_name, *NAMES)(command)
 
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger(__package__).setLevel(logging.INFO)
     try:
-        commands: dict[str, Any] = {"pack": pack, "label": label, "summarise": summarise}
-        fire.Fire(
-            {name: SetParseFn(read_name, *NAMES)(command) for name, command in commands.items()},
-            name="python -m custom_components",
-        )
+        wanted = [name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS
+        fire.Fire({name: load(name) for name in wanted}, name="python -m custom_components")
     except Exception as error:
         if cause := find_cause(error, InputError) or find_cause(error, OSError):
             raise SystemExit(f"error: {cause}") from None

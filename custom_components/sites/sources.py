@@ -24,7 +24,7 @@ def top_folder(folder: Path) -> Path:
 def write_sources(folder: Path, cases: Sequence[Case]) -> None:
     top = top_folder(folder)
     entries = {
-        case.name: {key: getattr(case, key) for key in ("problem", "patient", "visit")}
+        case.name: {key: getattr(case, key) for key in ("problem", "patient", "visit", "source_key")}
         | {"images": _entry(case.images, folder, top)}
         for case in cases
     }

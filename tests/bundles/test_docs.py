@@ -23,7 +23,7 @@ from tests.support import BUNDLES, ROOT, table, voxels
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(BUNDLES.glob("*/docs/README.md"))]
 #: `tests/label` and `tests/wheel` run the first kinds; the rest are other people's tools, or need the network.
 NOT_HERE = re.compile(
-    r"make |source |pip |monailabel |python -m (custom_components label|benchmarks)|hf |.*huggingface_hub"
+    r"make |source |pip |monailabel |python -m (custom_components (label|review)|benchmarks)|ssh |hf |.*huggingface_hub"
 )
 SHORT = {"max_epochs": 1, "max_iterations": 1, "seeds": 1, "folds": 2, "slices_per_case": 2, "num_workers": 0}
 

@@ -14,10 +14,10 @@ import pytest
 import torch
 
 from custom_components import __version__
-from custom_components.__main__ import summarise
 from custom_components.bundling import load_model
 from custom_components.bundling.pack import pack
 from custom_components.errors import InputError
+from custom_components.workflows.summarise import summarise
 from tests.support import BUNDLES, masks, run, weights
 
 MODELS = ["source_unet", "vista_tta", "sfada_net", "rugs_selection"]

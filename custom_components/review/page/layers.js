@@ -1,0 +1,57 @@
+// Drawing a slice of a volume onto a canvas whose units are voxels.
+
+const HEAT = [[120, 28, 109], [237, 105, 37], [252, 255, 164]];
+const scratch = new OffscreenCanvas(1, 1).getContext("2d");
+const rgba = ([red, green, blue], alpha) => ((alpha << 24) | (blue << 16) | (green << 8) | red) >>> 0;
+
+const HEAT_BY_PERCENT = Uint32Array.from({ length: 256 }, (_, percent) => {
+  const place = (Math.min(percent, 99.9) / 100) * (HEAT.length - 1);
+  const [from, to] = HEAT.slice(Math.floor(place));
+  return rgba(from.map((value, channel) => value + (to[channel] - value) * (place % 1)), Math.min(percent * 4, 200));
+});
+
+function drawPixels(context, slice, isSmooth, colourOf) {
+  const image = new ImageData(slice.width, slice.height);
+  const pixels = new Uint32Array(image.data.buffer);
+  for (let at = 0; at < pixels.length; at++) pixels[at] = colourOf(slice.values[at]);
+  Object.assign(scratch.canvas, { width: slice.width, height: slice.height });
+  scratch.putImageData(image, 0, 0);
+  context.imageSmoothingEnabled = isSmooth;
+  context.drawImage(scratch.canvas, slice.left, slice.bottom);
+}
+
+export function drawScan(context, slice, [low, high]) {
+  const scale = 255 / (high - low);
+  drawPixels(context, slice, true, (value) => {
+    const grey = value ? Math.min(Math.max((value - low) * scale, 0), 255) | 0 : 0;
+    return 0xff000000 | (grey * 0x010101);
+  });
+}
+
+export function drawUncertainty(context, slice) {
+  drawPixels(context, slice, true, (percent) => HEAT_BY_PERCENT[percent]);
+}
+
+export function drawFill(context, slice, levels) {
+  const colours = levels.map(({ colour }, level) => rgba(colour, level ? 115 : 0));
+  drawPixels(context, slice, false, (level) => colours[level]);
+}
+
+/** Each class is outlined just inside its own voxels, so both colours show where two meet. `thickness` is in voxels. */
+export function drawOutline(context, { values, width, height, left, bottom }, levels, thickness) {
+  const [wide, tall] = thickness.map((size) => Math.min(size, 0.6));
+  for (let at = 0; at < values.length; at++) {
+    const level = values[at];
+    if (!level) continue;
+    const [column, row] = [at % width, Math.floor(at / width)];
+    const [x, y] = [left + column, bottom + row];
+    const edge = (...rectangle) => {
+      context.fillStyle = `rgb(${levels[level].colour})`;
+      context.fillRect(...rectangle);
+    };
+    if (column === 0 || values[at - 1] !== level) edge(x, y, wide, 1);
+    if (column === width - 1 || values[at + 1] !== level) edge(x + 1 - wide, y, wide, 1);
+    if (values[at - width] !== level) edge(x, y, 1, tall);
+    if (values[at + width] !== level) edge(x, y + 1 - tall, 1, tall);
+  }
+}

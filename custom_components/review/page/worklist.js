@@ -1,0 +1,99 @@
+// The list of cases, least reliable first.
+
+import { choice, fill, h } from "./dom.js";
+import { progress } from "./progress.js";
+import { isFinished, isReviewed, site } from "./site.js";
+import { REGIONS, capital, change, count, decisionBadge, flagBadge, ml } from "./words.js";
+
+const FILTERS = {
+  All: () => true,
+  "To review": (row) => row.status !== "refused" && !isReviewed(row),
+  Accepted: (row) => isReviewed(row) && row.decision === "accepted",
+  Rejected: (row) => isReviewed(row) && row.decision === "rejected",
+  "Not segmented": (row) => row.status === "refused",
+};
+const wanted = { filter: "All", search: "", scroll: 0 };
+const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
+
+/** The cases that the search and the filter leave, in the list's order. The case `kept` stays whatever they say. */
+export function listedCases(kept) {
+  const words = folded(wanted.search).split(/\s+/);
+  return site.ranked.filter((row) => {
+    const text = folded([row.case, row.patient, row.visit, row.message, row.comment].join(" "));
+    return row.id === kept || (FILTERS[wanted.filter](row) && words.every((word) => text.includes(word)));
+  });
+}
+
+export function worklistScreen(signal) {
+  const [body, summary, empty] = [h("tbody"), h("p.summary"), h("p.empty")];
+  const set = (change) => {
+    Object.assign(wanted, change);
+    show();
+  };
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search names and comments",
+    "aria-label": "Search",
+    value: wanted.search,
+    oninput: () => set({ search: search.value }),
+  });
+  const options = Object.keys(FILTERS).map((name) => [name, name]);
+  const filter = choice("Show", options, () => wanted.filter, (name) => set({ filter: name }));
+
+  function show() {
+    const rows = listedCases();
+    const visits = Map.groupBy(site.cases.filter((row) => row.patient), (row) => row.patient);
+    fill(body, rows.map((row) => caseRow(row, visits.get(row.patient) ?? [])));
+    fill(empty, !rows.length && (site.cases.length ? "No case matches." : "No case has been segmented yet."));
+    fill(summary, summarise());
+    filter.show();
+  }
+  site.watch("worklist", show, signal);
+
+  const headings = [
+    h("th", {}, "Case"),
+    h("th", { title: "The model's estimate of its own Dice score" }, "Reliability"),
+    h("th", {}, "Flags"),
+    REGIONS.map(([, name]) => h("th.number", {}, `${name}, ml`)),
+    h("th", {}, "Review"),
+  ];
+  const table = h("table.cases", {}, h("thead", {}, h("tr", {}, headings)), body);
+  const scroller = h("div.scroller", { onscroll: () => (wanted.scroll = scroller.scrollTop) }, table, empty);
+  requestAnimationFrame(() => (scroller.scrollTop = wanted.scroll));
+  return h("section.worklist", {}, progress(signal), h("div.row", {}, search, filter, summary), scroller);
+}
+
+function summarise() {
+  const masks = site.cases.filter((row) => row.status !== "refused");
+  const refused = site.cases.length - masks.length;
+  const left = site.chain?.slices.filter((item) => !isFinished(item)).length;
+  return [
+    `${masks.filter(isReviewed).length} of ${masks.length} reviewed`,
+    refused > 0 && ` · ${refused} not segmented`,
+    left > 0 && [" · ", h("a", { href: "#/annotate" }, `${count(left, "slice")} to annotate`)],
+  ];
+}
+
+export function caseLink(row, text = row.case) {
+  return row.status === "refused" ? h("span", {}, text) : h("a", { href: `#/case/${row.id}` }, text);
+}
+
+function caseRow(row, visits) {
+  const others = visits.filter((other) => other !== row).map((other) => [" ", caseLink(other, other.visit ?? other.case)]);
+  const volume = ([region]) => {
+    const since = change(row[`${region}_change_ml`]);
+    return h("td.number", {}, ml(row[`${region}_ml`]), since && h("small", { title: "Since the examination before" }, since));
+  };
+  const open = (event) => {
+    if (!event.target.closest("a") && getSelection().isCollapsed) location.hash = `#/case/${row.id}`;
+  };
+  return h(
+    "tr",
+    row.status === "refused" ? {} : { className: "opens", onclick: open },
+    h("td.name", {}, caseLink(row), others.length > 0 && h("small", {}, "Other examinations:", others.flat())),
+    h("td", {}, row.reliability?.toFixed(2)),
+    h("td.text", {}, flagBadge(row), row.message && h("small", {}, capital(row.message))),
+    REGIONS.map(volume),
+    h("td.text", {}, decisionBadge(row), row.comment && h("small.comment", {}, row.comment)),
+  );
+}
