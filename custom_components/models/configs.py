@@ -15,7 +15,7 @@ PLACES = (
 #: The configs that bundles come with. Any other is a site's own, and may list its cases.
 STOCK = (
     *("inference", "evaluate", "train", "adapt", "paper", "compare", "workflow", "multi_gpu_train", "multi_gpu_adapt"),
-    *("cpu", "unet", "unetr", "swin_unetr"),
+    *("cpu", "unet", "unetr", "swin_unetr", "trans_att_unet", "vm_unet", "swin_umamba"),
 )
 _COMMENTED_PLACE = re.compile(rf"^# *(bundle_root|{'|'.join(PLACES)}):.*\n", re.MULTILINE)
 _SCAN = re.compile(r".*[^./*]\.nii(?:\.gz)?", re.IGNORECASE)
