@@ -1,22 +1,27 @@
-"""Dice, HD95, sensitivity and precision of the three regions."""
+"""The scores of the three regions: over all voxels, and lesion by lesion."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from custom_components.imaging.boxes import bounding_box
+from custom_components.metrics.lesions import score_lesions
+from custom_components.metrics.surfaces import hd95
 from custom_components.regions import REGIONS
 
 
 class Scores(NamedTuple):
-    """Fractions between 0 and 1, and ``hd95`` in mm."""
+    """Fractions between 0 and 1, distances in mm, and counts. ``score_lesions`` defines the last four."""
 
     dice: float
     hd95: float
     sensitivity: float
     precision: float
+    lesion_dice: float
+    lesion_hd95: float
+    false_lesions: int
+    missed_lesions: int
 
 
 def score_regions(predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[float]) -> dict[str, Scores]:
@@ -34,25 +39,10 @@ def score_regions(predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[fl
 
 def _score(predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[float], diagonal: float) -> Scores:
     found, wanted, hits = (int(np.count_nonzero(mask)) for mask in (predicted, truth, predicted & truth))
+    by_lesion = score_lesions(predicted, truth, spacing)
     if not found and not wanted:
-        return Scores(1.0, 0.0, 1.0, 1.0)
+        return Scores(1.0, 0.0, 1.0, 1.0, *by_lesion)
     if not found or not wanted:
-        return Scores(0.0, diagonal, 0.0, 0.0)
-    return Scores(2 * hits / (found + wanted), hd95(predicted, truth, spacing), hits / wanted, hits / found)
-
-
-def hd95(first: np.ndarray, second: np.ndarray, spacing: Sequence[float]) -> float:
-    """The larger of the two directed 95th percentiles of the distances between the masks' surface voxels."""
-    ours, theirs = _surface(first) * spacing, _surface(second) * spacing
-    trees = (KDTree(points, leafsize=32, balanced_tree=False, compact_nodes=False) for points in (theirs, ours))
-    directed = (tree.query(points)[0] for tree, points in zip(trees, (ours, theirs), strict=True))
-    return float(max(np.percentile(distances, 95) for distances in directed))
-
-
-def _surface(mask: np.ndarray) -> np.ndarray:
-    """The indices of the voxels that have one of their six neighbours outside the mask."""
-    padded = np.pad(mask, 1)
-    inner = padded[:-2, 1:-1, 1:-1] & padded[2:, 1:-1, 1:-1]
-    inner &= padded[1:-1, :-2, 1:-1] & padded[1:-1, 2:, 1:-1]
-    inner &= padded[1:-1, 1:-1, :-2] & padded[1:-1, 1:-1, 2:]
-    return np.column_stack(np.unravel_index(np.flatnonzero(mask & ~inner), mask.shape))
+        return Scores(0.0, diagonal, 0.0, 0.0, *by_lesion)
+    distance = hd95(predicted, truth, spacing)
+    return Scores(2 * hits / (found + wanted), distance, hits / wanted, hits / found, *by_lesion)
