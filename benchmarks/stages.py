@@ -71,9 +71,10 @@ def one_case(scans: Path, scratch: Path) -> None:
     levels = segment(data["pred"], scan, placement).numpy()
     found, truth, spacing = scan.uncrop(levels), read_label(case, scan.geometry), scan.geometry.spacing
     pair = [to_regions(torch.from_numpy(levels.copy())[None, None]).byte() for levels in (found, truth)]
-    np.testing.assert_allclose(list(score_regions(found, truth, spacing).values()), monai_scores(*pair, spacing), 1e-4)
+    shared = [scores[:4] for scores in score_regions(found, truth, spacing).values()]
+    np.testing.assert_allclose(shared, monai_scores(*pair, spacing), 1e-4)
     ours, plain = seconds(lambda: score_regions(found, truth, spacing)), seconds(lambda: monai_scores(*pair, spacing))
-    row("scoring", ours, plain, "MONAI's metrics, with equal values")
+    row("scoring", ours, plain, "MONAI's metrics, with equal values but no lesion-wise scores")
     row("a case's picture", seconds(lambda: case_figure(scan.image.numpy(), spacing, {"after": levels}, {})))
 
 

@@ -1,7 +1,7 @@
 """The annotator's round trip: selections and drafts go out, corrected labels come back."""
 
 from custom_components.annotation.annotations import Annotations
-from custom_components.annotation.drafts import draft_path, draft_planes, planes_of, write_draft, write_label_names
+from custom_components.annotation.drafts import draft_path, planes_of, write_draft, write_label_names
 from custom_components.annotation.kept import Kept
 from custom_components.annotation.observing import observe_probabilities, observe_scan, observe_volume
 from custom_components.annotation.selection_file import (
@@ -20,7 +20,6 @@ __all__ = [
     "Selection",
     "add_round",
     "draft_path",
-    "draft_planes",
     "has_selection",
     "observe_probabilities",
     "observe_scan",

@@ -4,14 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
 
-from custom_components.annotation.observing import Placed
 from custom_components.annotation.selection_file import Draft
-from custom_components.cases import Geometry, Scan, write_nifti
+from custom_components.cases import Geometry, write_nifti
 from custom_components.cases.schemes import encode
 from custom_components.files import file_hash, write_text
-from custom_components.regions import LEVEL_COLOURS, LEVEL_NAMES, activate, to_levels
+from custom_components.regions import LEVEL_COLOURS, LEVEL_NAMES
 
 _SNAP_HEADER = """\
 ################################################
@@ -29,12 +27,6 @@ def draft_path(folder: Path, case: str, round: int = 1) -> Path:
 def planes_of(levels: np.ndarray, geometry: Geometry, slices: Sequence[int]) -> dict[int, np.ndarray]:
     """The ``planes`` for :func:`write_draft`, from levels on the whole grid in standard axes, such as a case's mask."""
     return {index: levels[..., geometry.axial_index(index)].copy() for index in slices}
-
-
-def draft_planes(scan: Scan, placement: Placed, logits: Tensor, slices: Sequence[int]) -> dict[int, np.ndarray]:
-    """The ``planes`` for :func:`write_draft`, from a 2-D or 3-D model's logits (K, X, Y, Z) on its grid."""
-    levels = to_levels(placement.back(activate(logits[None])))[0, 0].cpu() * scan.brain
-    return planes_of(scan.uncrop(levels.numpy()), scan.geometry, slices)
 
 
 def write_draft(path: Path, planes: Mapping[int, np.ndarray], geometry: Geometry, scheme: str) -> dict[int, Draft]:

@@ -19,8 +19,11 @@ class ToReplyd(Transform):
     It lies on the grid of the requested file, and carries its affine. ``result`` gets the reliability and any notes.
     """
 
+    def __init__(self, remove_specks: bool | None = None) -> None:
+        self.to_mask = ToMaskd(remove_specks=remove_specks)
+
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scan, label = data["scan"], ToMaskd()(data)["pred"].contiguous()
+        scan, label = data["scan"], self.to_mask(data)["pred"].contiguous()
         estimate = estimate_reliability(activate(data["pred"][None]), data["voxel_ml"])
         result = {"reliability": estimate.overall, "message": "; ".join([*scan.flags, *scan.notes])}
         return {**data, "label": label, "pred": label[0], "result": result}
@@ -32,8 +35,8 @@ class ChooseSlicesd(Transform):
     ``result`` gets the ``axis`` and the ``slices``, most useful first. A request may set ``method`` and ``budget``.
     """
 
-    def __init__(self, model: Model, **settings: Any) -> None:
-        self.model = model
+    def __init__(self, model: Model, remove_specks: bool | None = None, **settings: Any) -> None:
+        self.model, self.to_reply = model, ToReplyd(remove_specks)
         self.settings: dict[str, Any] = settings | {"budget": settings.get("budget") or 0.05}
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,7 +46,7 @@ class ChooseSlicesd(Transform):
         )
         observe_scan(selector, data["case"].name, data["scan"], data["image"], data["pred"])
         slices, axis = [choice.slice for choice in selector.select()], data["scan"].geometry.axial_axis
-        reply = ToReplyd()({**data, "pred": data["pred"]["logits"]})
+        reply = self.to_reply({**data, "pred": data["pred"]["logits"]})
         planes = reply["label"].as_tensor().movedim(axis + 1, 0)
         planes[[index for index in range(len(planes)) if index not in slices]] = 0
         reply["result"] |= {"axis": axis, "slices": slices}

@@ -2,6 +2,7 @@
 
 from custom_components.metrics.collapse import find_collapse
 from custom_components.metrics.confidence import Reliability, estimate_reliability, uncertainty_map
+from custom_components.metrics.lesions import count_lesions
 from custom_components.metrics.overlap import dice
 from custom_components.metrics.scores import Scores, score_regions
 from custom_components.metrics.verdict import Verdict, judge
@@ -10,6 +11,7 @@ __all__ = [
     "Reliability",
     "Scores",
     "Verdict",
+    "count_lesions",
     "dice",
     "estimate_reliability",
     "find_collapse",

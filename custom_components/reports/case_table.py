@@ -13,7 +13,7 @@ CHANGES = tuple(f"{region.lower()}_change_ml" for region in REGIONS)
 ESTIMATES = tuple(f"{region.lower()}_reliability" for region in REGIONS)
 COLUMNS = (
     *("case", "status", "message", *VOLUMES, "reliability", "seconds", "review", *ESTIMATES),
-    *("model", "patient", "visit", *CHANGES),
+    *("model", "patient", "visit", *CHANGES, "lesions"),
 )
 #: Sessions that have a name in place of a number, in their order.
 _STAGES = ("pre|preop|baseline|initial|diagnosis", "intraop", "post|postop", "followup|fu", "recurrence|progression")
@@ -72,7 +72,7 @@ def _row(record: Mapping[str, Any], case: Case | None) -> dict[str, Any]:
     elif case.label:
         notes.append(record.get("unscored"))
     volumes = {column: round(ml, 2) for column, ml in zip(VOLUMES, record["volumes"]["after"].values(), strict=True)}
-    defaults = dict.fromkeys(("patient", "visit", "scores", "mean_dice", "panels"))
+    defaults = dict.fromkeys(("patient", "visit", "scores", "mean_dice", "panels", "lesions"))
     estimates = {
         column: record["region_reliability"].get(region) for column, region in zip(ESTIMATES, REGIONS, strict=True)
     }

@@ -31,7 +31,7 @@ _PAGES.filters |= {
     "dig": lambda nested, *keys: functools.reduce(operator.getitem, keys, nested),
     "embed": lambda path: f"data:image/webp;base64,{base64.b64encode(path.read_bytes()).decode()}",
     "percent": lambda value: "–" if value is None else f"{100 * value:.1f}",
-    "decimal": lambda value: f"{value:.1f}",
+    "decimal": lambda value: "–" if value is None else f"{value:.1f}",
 }
 
 

@@ -8,6 +8,12 @@ from custom_components.metrics import Scores
 from custom_components.regions import REGIONS
 
 
+def mean_score(rows: Sequence[Mapping[str, Any]], metric: str) -> float | None:
+    """None if a row lacks it, as those of earlier releases lack the lesion-wise scores."""
+    values = [row.get(metric) for row in rows]
+    return None if None in values else fmean(row[metric] for row in rows)
+
+
 def summarise(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """For each stage (``before``, ``after``), the mean scores of the scored cases.
 
@@ -30,8 +36,7 @@ def summarise(cases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         summary[stage] = {
             "cases": len(scored),
             "regions": {
-                name: {metric: fmean(scores[metric] for scores in group) for metric in Scores._fields}
-                for name, group in groups.items()
+                name: {metric: mean_score(group, metric) for metric in Scores._fields} for name, group in groups.items()
             },
             "present": fmean(present) if present else None,
         }

@@ -12,12 +12,15 @@ from scipy import stats
 from custom_components.metrics import Scores
 from custom_components.metrics.verdict import interval
 from custom_components.regions import REGIONS
+from custom_components.reports.summary import mean_score
 
 COLUMNS = (
     *("method", "cases", "seeds", "dice", "dice_low", "dice_high", "gain", "gain_low", "gain_high", "worst_gain"),
     *("dice_et", "dice_tc", "dice_wt", "hd95", "sensitivity", "precision", "reliability_spearman", "seconds"),
     *("dice_present", "dice_seed_sd"),
-    *(f"{metric}_{region.lower()}" for metric in Scores._fields[1:] for region in REGIONS),
+    *(f"{metric}_{region.lower()}" for metric in Scores._fields[1:4] for region in REGIONS),
+    *Scores._fields[4:],
+    *(f"{metric}_{region.lower()}" for metric in Scores._fields[4:] for region in REGIONS),
 )
 
 
@@ -47,9 +50,9 @@ def compare(
         if gains:
             entry |= zip(("gain", "gain_low", "gain_high"), interval(_by_case(gains)), strict=True)
         entry |= {"worst_gain": min(gains.values(), default=None), "seconds": seconds[method]}
-        entry |= {metric: fmean(row[metric] for row in own) for metric in Scores._fields[1:]}
+        entry |= {metric: mean_score(own, metric) for metric in Scores._fields[1:]}
         for metric, region in itertools.product(Scores._fields, REGIONS):
-            entry[f"{metric}_{region.lower()}"] = fmean(row[metric] for row in own if row["region"] == region)
+            entry[f"{metric}_{region.lower()}"] = mean_score([row for row in own if row["region"] == region], metric)
         if present := [row["dice"] for row in own if (row["case"], row["region"]) not in absent]:
             entry["dice_present"] = fmean(present)
         if len(seeds := {row["seed"] for row in own}) > 1:

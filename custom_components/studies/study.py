@@ -133,6 +133,6 @@ def _scores(folder: Path) -> list[dict[str, Any]]:
     estimates = {row["case"]: row["reliability"] for _, row in read_table(folder / "cases.csv", ["case"])}
     return [
         {"case": row["case"], "region": row["region"], "reliability": float(estimates[row["case"]])}
-        | {metric: float(row[metric]) for metric in Scores._fields}
+        | {metric: float(row[metric]) for metric in Scores._fields if row.get(metric)}
         for _, row in read_table(folder / "metrics.csv", ["case"])
     ]

@@ -17,6 +17,7 @@ from custom_components.cases.discovery import case_of
 from custom_components.cases.schemes import decode, encode
 from custom_components.errors import CaseRefusedError, InputError, check_choice
 from custom_components.imaging.shifts import SiteShift
+from custom_components.imaging.specks import without_specks
 from custom_components.regions import activate, to_levels
 from custom_components.transforms.foreign_grid import ForeignGrid
 from custom_components.transforms.grid import Grid, Placement
@@ -96,16 +97,21 @@ class ToMaskd(Transform):
     """Turn the logits under ``pred`` into a uint8 label map (1, ...) on the input file's own grid.
 
     It is a ``MetaTensor`` with that file's affine, so MONAI's transforms can follow. What they leave is the mask.
+
+    Args:
+        remove_specks: as for ``segment``.
     """
 
-    def __init__(self, output_scheme: str = "brats2023") -> None:
+    @checked
+    def __init__(self, output_scheme: str = "brats2023", remove_specks: bool | None = None) -> None:
         check_choice("output_scheme", output_scheme, SCHEMES)
-        self.output_scheme = output_scheme
+        self.output_scheme, self.remove_specks = output_scheme, remove_specks
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         scan, scheme = data["scan"], self.output_scheme
-        values = scan.uncrop(encode(segment(data["pred"], scan, data["placement"]).numpy(), scheme))
-        return {**data, "pred": as_mask(values, data), "output_scheme": scheme}
+        levels = segment(data["pred"], scan, data["placement"], self.remove_specks)
+        mask = as_mask(scan.uncrop(encode(levels.numpy(), scheme)), data)
+        return {**data, "pred": mask, "output_scheme": scheme, "remove_specks": self.remove_specks}
 
 
 def as_mask(values: np.ndarray, data: Mapping[str, Any]) -> MetaTensor:
@@ -136,6 +142,15 @@ def mask_values(data: Mapping[str, Any]) -> np.ndarray:
     return values[0] if len(values) == 1 else values
 
 
-def segment(logits: torch.Tensor, scan: Scan, placement: Placement) -> torch.Tensor:
-    """Logits (C, ...) on the network's grid to levels (X, Y, Z) in the scan's box. Nothing lies outside the brain."""
-    return to_levels(placement.back(activate(logits[None])))[0, 0].cpu() * scan.brain
+def segment(logits: torch.Tensor, scan: Scan, placement: Placement, remove_specks: bool | None = None) -> torch.Tensor:
+    """Logits (C, ...) on the network's grid to levels (X, Y, Z) in the scan's box. Nothing lies outside the brain.
+
+    Args:
+        remove_specks: leave out the small parts that the model doubts. None does, unless the model's format has its own
+            definition of a mask.
+    """
+    probabilities = placement.back(activate(logits[None]))
+    levels = to_levels(probabilities)[0, 0].cpu() * scan.brain
+    if remove_specks is None:
+        remove_specks = getattr(placement, "removes_specks", True)
+    return without_specks(levels, probabilities[0], scan.geometry.voxel_ml) if remove_specks else levels

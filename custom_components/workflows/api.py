@@ -14,17 +14,24 @@ from custom_components.workflows.stages import SHIPPED
 
 
 def segment_site(
-    model: Model, cohort: Cohort, output_dir: Location, method: str = "none", redo: bool = False, **settings: Any
+    model: Model,
+    cohort: Cohort,
+    output_dir: Location,
+    method: str = "none",
+    redo: bool = False,
+    remove_specks: bool | None = None,
+    **settings: Any,
 ) -> RunFolder:
     """Segment the new and changed cases of ``cohort`` into ``output_dir``, as ``inference.yaml`` does.
 
     Args:
         method: of test-time adaptation, for a 3-D model. ``settings`` are its keywords.
+        remove_specks: false keeps the small parts of a mask that the model doubts.
 
     Returns:
         The run: its ``site`` has the records, and its ``problems`` the refused cases.
     """
-    config = {"method": method, "output_scheme": "brats2023", **settings}
+    config = {"method": method, "output_scheme": "brats2023", "remove_specks": remove_specks, **settings}
     output = RunFolder(
         "segment_site", {"model": model, "data": cohort}, output_dir, redo=redo, config=config, grows=True
     )
@@ -33,5 +40,6 @@ def segment_site(
         inferer, template = model.inferer(), None
     else:
         inferer, template = model.adapter(method, **settings), SHIPPED / "vista_tta"
-    output.execute(lambda: segmentation(output, dataset, inferer, ToMaskd(), template=template, method=method))
+    to_mask = ToMaskd(remove_specks=remove_specks)
+    output.execute(lambda: segmentation(output, dataset, inferer, to_mask, template=template, method=method))
     return output

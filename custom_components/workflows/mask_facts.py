@@ -1,4 +1,4 @@
-"""What a case's record says of its mask: volumes, scores and a picture."""
+"""What a case's record says of its mask: volumes, lesions, scores and a picture."""
 
 from collections.abc import Mapping
 from statistics import fmean
@@ -9,9 +9,14 @@ import torch
 
 from custom_components.cases import Case, Scan, read_label
 from custom_components.errors import CaseRefusedError
-from custom_components.metrics import score_regions
+from custom_components.metrics import count_lesions, score_regions
 from custom_components.regions import REGIONS
 from custom_components.reports import case_figure
+
+
+def describes(record: Mapping[str, Any], contents: list[str]) -> bool:
+    """Whether the record is of the mask and label with these keys, and has every fact. Older ones lack lesions."""
+    return record.get("describes") == contents and "lesions" in record
 
 
 def mask_facts(
@@ -36,6 +41,7 @@ def mask_facts(
         facts["mean_dice"] = {stage: fmean(one.dice for one in regions.values()) for stage, regions in scores.items()}
         masks = {**masks, "truth": truth}
     facts["volumes"] = {stage: _volumes(levels, scan) for stage, levels in masks.items()}
+    facts["lesions"] = count_lesions(masks["after"] > 0, scan.geometry.spacing)
     boxed = {stage: levels[scan.box] for stage, levels in masks.items()}
     picture, facts["panels"] = case_figure(
         scan.image.numpy(), scan.geometry.spacing, boxed, {name: one.numpy() for name, one in maps.items()}

@@ -18,6 +18,7 @@ from custom_components.annotation import Annotations
 from custom_components.arguments import Location, checked
 from custom_components.cases import Case, Geometry, Scan, read_label, write_nifti
 from custom_components.cases.loading import load_cases
+from custom_components.cases.nifti import read_voxels
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import encode
 from custom_components.errors import CaseRefusedError, InputError
@@ -38,7 +39,7 @@ from custom_components.tta import Adapter
 from custom_components.workflows.adapted_bundle import AdaptedBundle
 from custom_components.workflows.case_results import CaseResults
 from custom_components.workflows.evaluator import CaseEvaluator
-from custom_components.workflows.mask_facts import mask_facts
+from custom_components.workflows.mask_facts import describes, mask_facts
 from custom_components.workflows.progress import Progress
 from custom_components.workflows.resume import Resume
 
@@ -163,7 +164,8 @@ class SegmentationResults(CaseResults):
             write_bytes(before, earlier.read_bytes())
             masks = self._read_before(case, scan, self.output_scheme or scheme) | masks
         elif prediction.source_logits is not None:
-            masks = {"before": scan.uncrop(segment(prediction.source_logits[0], scan, placement).numpy())} | masks
+            unadapted = segment(prediction.source_logits[0], scan, placement, data.get("remove_specks"))
+            masks = {"before": scan.uncrop(unadapted.numpy())} | masks
             write_nifti(before, scan.geometry.to_file(encode(masks["before"], scheme)), scan.geometry.header)
 
         probabilities = activate(prediction.logits)
@@ -236,11 +238,11 @@ class SegmentationResults(CaseResults):
         return record | facts | described
 
     def _describe_again(self, engine: CaseEvaluator) -> None:
-        """Bring up to date the records of the cases whose mask or label has changed since they were made."""
+        """Bring up to date the records whose mask or label has changed, and those that lack some of today's figures."""
         stale = {}
         for case in self.cohort.cases:
             record, now = self.site.current(case), self.site.content_hash(self.site.path / _mask(case))
-            if record and now and record.get("describes") != [now, self.site.label_key(case)]:
+            if record and now and not describes(record, [now, self.site.label_key(case)]):
                 stale[case.name] = (case, record, now)
         for data in load_cases([case for case, _, _ in stale.values()], engine.dataset.transform):
             if "refusal" in data:
@@ -256,7 +258,13 @@ class SegmentationResults(CaseResults):
                 )
             else:
                 masks = self._read_before(case, scan, scheme) | {"after": after}
-                self.site.save(self._described(record, case, scan, masks, {}, now))
+                self.site.save(self._described(record, case, scan, masks, self._read_maps(case, scan), now))
+
+    def _read_maps(self, case: Case, scan: Scan) -> dict[str, torch.Tensor]:
+        if not self.site.is_ours(name := f"uncertainty/{case.name}.nii.gz"):
+            return {}
+        percent = scan.geometry.to_standard(read_voxels(self.site.path / name)[1][..., 0])
+        return {"Uncertainty": torch.from_numpy(percent[scan.box] / 100)}
 
     def _finish(self, engine: CaseEvaluator) -> None:
         self._describe_again(engine)

@@ -73,6 +73,7 @@ class SelectionResults(CaseResults):
 
     Args:
         round: the number of the round wanted.
+        remove_specks: from the drafts, as for ``segment``.
     """
 
     @checked
@@ -84,10 +85,12 @@ class SelectionResults(CaseResults):
         output_scheme: str = "brats2023",
         pictures: bool = True,
         round: Count | None = None,
+        remove_specks: bool | None = None,
     ) -> None:
         check_choice("output_scheme", output_scheme, SCHEMES)
         super().__init__(output, cohort)
         self.selector, self.scheme, self.pictures, self.round = selector, output_scheme, pictures, round
+        self.remove_specks = remove_specks
         self.kind = digest([selector.key, output.record["model"].get("network_def")])
 
     def _start(self, engine: CaseEvaluator) -> None:
@@ -110,7 +113,8 @@ class SelectionResults(CaseResults):
         case, scan, placement, prediction = (data[key] for key in ("case", "scan", "placement", "prediction"))
         if not scan.flags:
             write_tensors(self.site.case_file(case.name, ".pt"), self._observe(engine, data))
-            values = scan.uncrop(encode(segment(prediction.logits[0], scan, placement).numpy(), "brats2023"))
+            levels = segment(prediction.logits[0], scan, placement, self.remove_specks)
+            values = scan.uncrop(encode(levels.numpy(), "brats2023"))
             write_nifti(self.site.case_file(case.name, ".nii.gz"), scan.geometry.to_file(values), scan.geometry.header)
         facts = {"kind": self.kind, "model": model_name(self.output.record), "flags": scan.flags}
         self.site.save(self.output.new_record(case) | facts)

@@ -7,7 +7,7 @@ from monai.inferers import SlidingWindowInferer
 from monai.transforms import Orientationd
 from torch import nn
 
-from custom_components.annotation import draft_planes, observe_volume
+from custom_components.annotation import observe_volume, planes_of
 from custom_components.annotation.observing import _slice_features
 from custom_components.cases import find_cases, read_scan
 from custom_components.errors import InputError
@@ -15,6 +15,7 @@ from custom_components.networks import WrappedNetwork
 from custom_components.networks.features import volume_features
 from custom_components.regions import SEQUENCES, to_regions
 from custom_components.selection import SELECTORS, create_selector
+from custom_components.transforms import segment
 from custom_components.transforms.foreign_grid import ForeignGrid
 from custom_components.transforms.grid import Grid
 from tests.support import phantom, small_unet, write_case
@@ -54,7 +55,8 @@ def test_the_slice_in_doubt_is_chosen_and_drafted(scan, grid):
     doubt = torch.tensor(1.0).sigmoid() * torch.tensor(-1.0).sigmoid()
     pixels = scan.brain[..., at - scan.box[2].start].sum()
     assert (choice.slice, choice.score) == (39 - at, pytest.approx(3 * 16 * float(pixels * doubt), rel=1e-3))
-    np.testing.assert_equal(draft_planes(scan, placement, logits, [39 - at]), {39 - at: LEVELS[..., at]})
+    levels = scan.uncrop(segment(logits, scan, placement).numpy())
+    np.testing.assert_equal(planes_of(levels, scan.geometry, [39 - at]), {39 - at: LEVELS[..., at]})
 
 
 @pytest.mark.parametrize("grid", GRIDS)

@@ -32,16 +32,16 @@ def test_by_hand():
     predicted, truth = np.zeros((2, 8, 1, 1), dtype=np.uint8)
     predicted[:2], truth[1:5] = 1, 1
     # Distances from the truth are 0, 2, 4 and 6 mm; their 95th percentile is 5.7.
-    assert score_regions(predicted, truth, (2, 1, 1))["WT"] == pytest.approx((1 / 3, 5.7, 0.25, 0.5))
+    assert score_regions(predicted, truth, (2, 1, 1))["WT"][:4] == pytest.approx((1 / 3, 5.7, 0.25, 0.5))
 
 
 def test_empty_regions_count():
     predicted, truth = np.zeros((2, 240, 240, 155), dtype=np.uint8)
     predicted[5, 5, 5], truth[5, 5, 5] = 2, 1
     scores = score_regions(predicted, truth, (1, 1, 1))
-    assert scores["ET"] == (1, 0, 1, 1)
-    assert scores["TC"] == pytest.approx((0, 373.13, 0, 0), abs=0.01)
-    assert score_regions(truth, predicted, (1, 1, 1))["TC"] == scores["TC"]
+    assert scores["ET"] == (1, 0, 1, 1, 1, 0, 0, 0)
+    assert scores["TC"] == pytest.approx((0, 373.13, 0, 0, 0, 374, 1, 0), abs=0.01)
+    assert score_regions(truth, predicted, (1, 1, 1))["TC"][:4] == scores["TC"][:4]
 
 
 def test_the_papers_mean_leaves_out_regions_that_the_label_lacks():

@@ -9,6 +9,7 @@ method: rugs                   # rugs, rugs_paper, rua, random, least_confidence
 earlier_selections: null       # selections in other folders to keep away from
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 output_scheme: brats2023       # the values written in the drafts
+remove_specks: null            # false keeps the small parts that the model doubts, as the papers do
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false           # segment a case that lacks one sequence, if the model copes
 accept_cases: null             # cases to flag, not refuse, if their scans look wrong: names, or all
@@ -68,13 +69,14 @@ evaluator:
   inferer: "@inferer"
   selector: "@selector"
   round: "@round"
+  remove_specks: "@remove_specks"
   output_scheme: "@output_scheme"
 run: [{_target_: custom_components.bundling.launch, engine: evaluator}]
 
 # For MONAI Label: the options in its client, and its reply.
 displayable_configs:
   method: [rugs, rugs_paper, rua, random, least_confidence, entropy, coreset, stdr, ugtst]
-  budget: 0.05
+  budget: "0.05"  # text, since Slicer would send a number as a float
   sequence_order: ""
 postprocessing:
   _target_: monai.transforms.Compose
@@ -83,3 +85,4 @@ postprocessing:
       model: "@model"
       method: "@method"
       budget: "@budget"
+      remove_specks: "@remove_specks"

@@ -13,6 +13,7 @@ round: null               # the number of the next round asks for it
 max_iterations: null      # of adaptation on the annotations; default: that of adapt.yaml
 unsupervised_weight: null # of Mean Teacher, with slice_bundle
 output_scheme: brats2023  # the values written in masks and drafts
+remove_specks: null       # false keeps the small parts that the model doubts, as the papers do
 label_scheme: null        # what label values mean; default: from dataset.json, or names and values
 sequence_order: null      # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false      # use a case that lacks one sequence, if the model copes
@@ -54,11 +55,20 @@ chain:
     accept_cases: "@accept_cases"
     device: "@device"
     seed: "@seed"
-  vista: {source_bundle: "@volume_bundle", method: "@method", output_scheme: "@output_scheme"}
-  selection: {method: "@selector", budget: "@budget", round: "@round", output_scheme: "@output_scheme"}
+  vista:
+    source_bundle: "@volume_bundle"
+    method: "@method"
+    output_scheme: "@output_scheme"
+    remove_specks: "@remove_specks"
+  selection:
+    method: "@selector"
+    budget: "@budget"
+    round: "@round"
+    output_scheme: "@output_scheme"
+    remove_specks: "@remove_specks"
   adaptation:
     source_bundle: "@slice_bundle"
     max_iterations: "@max_iterations"
     unsupervised_weight: "@unsupervised_weight"
-  final: {output_scheme: "@output_scheme"}
+  final: {output_scheme: "@output_scheme", remove_specks: "@remove_specks"}
 run: [{_target_: custom_components.bundling.launch, engine: chain}]

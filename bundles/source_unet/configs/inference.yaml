@@ -5,6 +5,7 @@ output_dir: null               # default: a folder in outputs/source_unet
 source_bundle: "@bundle_root"  # the bundle folder whose model is used
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 output_scheme: brats2023       # the values written in the masks
+remove_specks: null            # false keeps the small parts that the model doubts, as the papers do
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
 allow_missing: false           # segment a case that lacks one sequence, if the model copes
 accept_cases: null             # cases to flag, not refuse, if their scans look wrong: names, or all
@@ -60,7 +61,7 @@ inferer: $@model.inferer()
 postprocessing:  # MONAI's transforms may follow ToMaskd, on the key pred
   _target_: monai.transforms.Compose
   transforms:
-    - {_target_: custom_components.transforms.ToMaskd, output_scheme: "@output_scheme"}
+    - {_target_: custom_components.transforms.ToMaskd, output_scheme: "@output_scheme", remove_specks: "@remove_specks"}
 handlers: []  # MONAI's handlers get each case on ITERATION_COMPLETED
 evaluator:
   _target_: custom_components.workflows.segmentation
@@ -78,4 +79,4 @@ displayable_configs:
   sequence_order: ""
 post_transforms:
   _target_: monai.transforms.Compose
-  transforms: [{_target_: custom_components.label_app.ToReplyd}]
+  transforms: [{_target_: custom_components.label_app.ToReplyd, remove_specks: "@remove_specks"}]
