@@ -11,6 +11,7 @@ from custom_components.arguments import Location, checked
 from custom_components.cases.case import Case, Source
 from custom_components.cases.checks import RAW_SCANS
 from custom_components.cases.description import Description
+from custom_components.cases.exports import holds_dicom, is_zip
 from custom_components.cases.folders import Tree, scans_among
 from custom_components.cases.group import Group, examination, folder_name, unique_names, usable
 from custom_components.cases.lists import contradiction, read_list
@@ -21,7 +22,7 @@ from custom_components.cases.walking import OUTPUT_MARK, walk
 from custom_components.errors import CaseRefusedError, InputError, check_choice
 from custom_components.regions import parse_sequence_order
 
-__all__ = ["OUTPUT_MARK", "Survey", "case_of", "find_cases", "survey", "walk"]
+__all__ = ["OUTPUT_MARK", "Survey", "case_of", "find_cases", "survey", "survey_with_dicom", "walk"]
 
 
 class Survey(NamedTuple):
@@ -50,20 +51,36 @@ def survey(
     dataset_dir: Location, label_scheme: str | None = None, sequence_order: str | Sequence[str] | None = None
 ) -> Survey:
     """``find_cases``, and the images that it leaves out."""
+    return survey_with_dicom(dataset_dir, label_scheme, sequence_order, takes_dicom=False)[0]
+
+
+def survey_with_dicom(
+    dataset_dir: Location,
+    label_scheme: str | None = None,
+    sequence_order: str | Sequence[str] | None = None,
+    takes_dicom: bool = True,
+) -> tuple[Survey, list[Path]]:
+    """``survey``, and apart from it the DICOM files and zips, whose examinations are still to be found."""
     root = Path(os.path.abspath(dataset_dir))  # noqa: PTH100 (a link's own name is the case's name)
     is_list = root.is_file() and root.suffix.lower() in (".json", ".csv", ".tsv", ".txt")
-    if not is_list and not root.is_dir():
-        raise InputError(f"dataset_dir {root} is not a folder, nor a data list in JSON or CSV")
+    is_export = takes_dicom and root.is_file() and is_zip(root)
+    if not is_list and not is_export and not root.is_dir():
+        raise InputError(f"dataset_dir {root} is not a folder, nor a data list in JSON or CSV, nor a zip of DICOM")
     if label_scheme is not None:
         check_choice("label_scheme", label_scheme, SCHEMES)
     order = None if sequence_order is None else parse_sequence_order(sequence_order)
 
+    if is_export and not holds_dicom(root):
+        raise InputError("dataset_dir is a zip without DICOM files; unpack it, and give the folder")
+    if is_export:
+        return Survey([], {}), [root]
+    dicom: list[Path] = []
     if is_list:
         scans = read_list(root, seen := dict[Path, str]())
     else:
-        tree = Tree(root)
-        scans, seen = tree.scans if tree.has_scans else [], tree.seen
-    if not scans:
+        tree = Tree(root, takes_dicom)
+        scans, seen, dicom = tree.scans if tree.has_scans or tree.dicom else [], tree.seen, tree.dicom
+    if not scans and not dicom:
         raise InputError(_nothing_found(root))
 
     describe, cases = functools.cache(Description), []
@@ -78,7 +95,7 @@ def survey(
         cases.append(case)
     used = {source.path for case in cases for source in case.images.values()} | {case.label for case in cases}
     unused = {path: reason for path, reason in seen.items() if path not in used}
-    return Survey(sorted(cases, key=lambda case: case.name), unused)
+    return Survey(sorted(cases, key=lambda case: case.name), unused), dicom
 
 
 def case_of(path: Path, sequence_order: str | Sequence[str] | None = None) -> Case:

@@ -1,12 +1,12 @@
 """Sorting the images of a folder tree into scans, labels, and images that are not used."""
 
-import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from custom_components.cases.checks import RAW_SCANS
+from custom_components.cases.exports import holds_dicom, is_zip
 from custom_components.cases.formats import ENDING, companions
 from custom_components.cases.group import Group, owner_folder
 from custom_components.cases.labels import match_labels
@@ -36,7 +36,8 @@ _LABEL_FOLDER = re.compile(r"labels?(Tr|Ts|Va)?|masks?|seg(m|s|mentations?)?|gt|
 _NAMELESS = re.compile(r"^(image|img|scan|volume|mri?)$", re.IGNORECASE)
 _UNNAMED = "its name does not say which sequence it holds; see docs/inputs.md"
 _NO_SEQUENCE = "it is none of T1, T1c, T2, FLAIR and the tumour label"
-_DICOM = f"it holds DICOM files, which must be converted first: {RAW_SCANS}"
+_DICOM = f"it holds DICOM files, which a bundle or a Cohort has to prepare first: {RAW_SCANS}"
+_CONVERTED = "it holds DICOM files, but lies with a case that is already converted"
 
 
 class Tree:
@@ -45,10 +46,12 @@ class Tree:
     Attributes:
         scans: the groups that become cases, those with a problem included.
         seen: every image, with the reason to give if no case uses it. A folder of DICOM files counts as one.
+        dicom: with ``takes_dicom``, the files and zips that may be DICOM and lie with no converted case.
     """
 
-    def __init__(self, root: Path) -> None:
-        self.root, self.seen = root, dict[Path, str]()
+    def __init__(self, root: Path, takes_dicom: bool = False) -> None:
+        self.root, self.seen, self.dicom = root, dict[Path, str](), list[Path]()
+        self._takes_dicom, self._exported = takes_dicom, dict[Path, list[Path]]()
         self._groups: dict[Path, dict[str, Group]] = defaultdict(dict)
         self._foreign: dict[Path, list[Path]] = defaultdict(list)
         closed: list[OSError] = []
@@ -90,7 +93,13 @@ class Tree:
             if not companions(path):
                 self.seen[path] = "it is not NIfTI, NRRD, MetaImage or Analyze with its header; convert it"
                 self._foreign[folder].append(path)
-        if _holds_dicom(folder, others):
+        paths = [folder / name for name in others]
+        zips = [path for path in paths if is_zip(path) and holds_dicom(path)]
+        loose = [path for path in paths if not is_zip(path) and path not in self.seen]
+        loose = [path for path in loose if path.is_file()] if any(map(holds_dicom, loose)) else []
+        if self._takes_dicom and (zips or loose):
+            self._exported[folder] = zips + loose
+        elif zips or loose:
             self.seen[folder] = _DICOM
             self._foreign[folder].append(folder)
 
@@ -115,6 +124,12 @@ class Tree:
             if len(scans) == 1 and (folder != self.root or scans[0].stem in ("", folder.name))
         }
         above = {parent for folder in in_folder for parent in folder.parents} | {*in_folder, self.root}
+        for folder, paths in self._exported.items():
+            is_owned = not owned.isdisjoint([folder, *folder.parents])
+            taken = [] if is_owned else [path for path in paths if is_zip(path) or folder not in in_folder]
+            self.dicom += taken
+            if taken != paths:
+                self.seen[folder] = _CONVERTED
 
         strays: dict[tuple[Path, str], list[Path]] = defaultdict(list)
         for folder in dict.fromkeys([*self._groups, *self._foreign]):
@@ -246,15 +261,3 @@ def _role_of_folder(folder: Path, names: Iterable[FileName], listing: Mapping[Pa
         return None
     siblings = {role_of(path.name) for path in folder.parent.iterdir() if path in listing}
     return role if len(siblings - {None, LABEL}) >= len(SEQUENCES) - 1 else None
-
-
-def _holds_dicom(folder: Path, names: list[str]) -> bool:
-    if any(name.lower().endswith((".dcm", ".ima", ".dicom")) for name in names):
-        return True
-    for name in [name for name in names if not re.search(r"\.[a-z]\w*$", name, re.IGNORECASE)][:3]:
-        with contextlib.suppress(OSError):
-            if (folder / name).is_file():
-                with (folder / name).open("rb") as file:
-                    if file.read(132)[128:] == b"DICM":
-                        return True
-    return False

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import platform
 import shutil
 import time
@@ -35,6 +36,7 @@ _PRODUCTS = (
     *(f"{name}.csv" for name in ("cases", "metrics", "curves", "selection", "annotations", "scores", "comparison")),
     "unused.csv",
 )
+CONCEALED = "a DICOM export; identities.csv has its path"
 _ELSEWHERE = "choose another output_dir, or start afresh with --overwrite true"
 
 
@@ -98,6 +100,9 @@ class RunFolder:
             "settings": {key: value for key, value in config.items() if not is_component(value)},
             "components": {key: value for key, value in config.items() if is_component(value)},
         }
+        if self.cohort.has_dicom:  # An export's folders are named after patients.
+            self.record["settings"] |= {key: CONCEALED for key in ("dataset_dir", "val_dir") if config.get(key)}
+            self.record["prepared_dir"] = str(self.cohort.prepared_dir)
         self.path = Path(output_dir or self._default_path()).absolute()
         self.site, self.progress = Site(self.path), self.path / PROGRESS
         self.problems: dict[str, str] = {}
@@ -147,6 +152,9 @@ class RunFolder:
             logger.warning("%d images were not used; %s says why.", len(unused), self.path / "unused.csv")
         else:
             self.site.remove("unused.csv")
+        if self.cohort.prepared.refresh_views() or self.cohort.is_prepared:
+            folder = self.cohort.location if self.cohort.is_prepared else self.cohort.prepared_dir
+            content["preparation"] = Path(os.path.relpath(folder / "report.html", self.path)).as_posix()
         with self.site.writing("report.html") as path:
             write_report(path, page, title=title, record=self.record, problems=self.problems, unused=unused, **content)
 

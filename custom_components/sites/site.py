@@ -72,6 +72,8 @@ class Site(OwnedFiles):
 
     def scan_key(self, case: Case) -> str:
         """Changes with the content of the case's sequences, but not with their paths or the label."""
+        if case.source_key:
+            return case.source_key
         roles = [(sequence, source.volume) for sequence, source in case.images.items()]
         return digest([roles, case.problem, [self.content_hash(path) for path in replace(case, label=None).files]])
 

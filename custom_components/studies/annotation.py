@@ -33,7 +33,7 @@ _VOLUME_BOUNDS: dict[str, dict[str, dict[str, Any]]] = {
 }
 _STAGES = ("training", "selection", "adaptation")
 #: What a trial shares with its stages, but not with training at the source.
-_OF_THE_SITE = ("label_scheme", "sequence_order", "simulate_site")
+_OF_THE_SITE = ("label_scheme", "sequence_order", "simulate_site", "cohort#prepared_dir")
 
 
 class AnnotationDesign:
@@ -71,7 +71,8 @@ class AnnotationDesign:
         if not isinstance(common, Mapping | None):
             raise InputError(f"common was read as text, not as a mapping: {common}; put quotes round keys with a #")
         self.common = _flat(common or {})
-        self.root, self.cohort, self.shared, self.defaults = Path(bundle_root), cohort, shared, defaults
+        self.root, self.cohort, self.defaults = Path(bundle_root), cohort, defaults
+        self.shared = {**shared, "cohort#prepared_dir": cohort.prepared_dir}
         self.selecting, self.training = (companion(self.root, name) for name in ("rugs_selection", "sfada_net"))
         self.source_dir, self.volume_bundle, self.published = source_dir, volume_bundle, published
         self.shared_runs: dict[str, RunFolder] = {}
@@ -119,7 +120,7 @@ class AnnotationDesign:
             model = stage(learner, ["adapt"], "adaptation") / "bundle"
         elif method not in ("source_only", "label_free"):
             chosen = stage(self.selecting, ["inference"], "selection")
-            labels = chosen / "drafts" if method == "pseudo_labels" else self.cohort.location
+            labels = chosen / "drafts" if method == "pseudo_labels" else self.cohort.labels_dir
             model = stage(learner, ["adapt"], "adaptation", selection=chosen, annotations_dir=labels) / "bundle"
         stage(learner, ["inference", "evaluate"], "test", **{"cohort#phantom_site": self.cohort.phantom_site})
         return stages

@@ -26,4 +26,5 @@ class StreamDesign:
     def run(self, trial: Trial) -> list[RunFolder]:
         own = {"seed": trial.seed, "cohort#only": trial.test, "output_dir": trial.folder}
         own["cohort#phantoms"] = len({*trial.pool, *trial.test})
+        own["cohort#prepared_dir"] = trial.prepared_dir
         return [run_stage(self.bundle, ["inference", "evaluate"], {**self.shared, **trial.settings, **own})]

@@ -52,6 +52,7 @@ class SiteAdaptation:
         self.output, self.path, self.root, self.cohort = output, output.path, Path(bundle_root), cohort
         output.record["bundle_root"] = str(self.root.absolute())
         self.shared = {**shared, "cohort#names_from": self.path / "vista", "cohort#phantoms": len(cohort.cases)}
+        self.shared["cohort#prepared_dir"] = cohort.prepared_dir
         self.slice_bundle = adaptation.get("source_bundle")
         cohort.cases = Site(self.path / "vista").with_known_names(cohort.cases)
         self.annotations_dir = Path(

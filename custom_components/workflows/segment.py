@@ -103,7 +103,7 @@ class SegmentationResults(CaseResults):
         same_as: Location | None = None,
     ) -> None:
         if evaluate and not any(case.label or case.problem for case in cohort.cases):
-            raise InputError(f"evaluation needs labels, named like <case>-seg.nii.gz, and {cohort.location} has none")
+            raise InputError(f"evaluation needs labels, named like <case>-seg.nii.gz, and {cohort.place} has none")
         super().__init__(output, cohort)
         self.title, self.evaluate, self.preface, self.annotations = title, evaluate, preface, annotations
         self.before, self.output_scheme = before, output_scheme

@@ -29,12 +29,13 @@ _READ_BY_NAME = {
 }
 #: The engines whose folder takes new cases.
 _GROWING = ("evaluator", "chain")
+_COHORT = re.compile(r"custom_components\.[\w.]*Cohort")
 _WORDS = {"true": True, "false": False, "null": None}
 _SCIENTIFIC = re.compile(r"\d+(\.\d*)?e-\d+")
 
 
 def prepare(config: dict[str, Any], may_grow: bool = True) -> ConfigParser:
-    """Check a config's keys, tell its model and its run folder what they need of it, and set the process up.
+    """Check a config's keys, tell its model, cohort and run folder what they need of it, and set the process up.
 
     Args:
         may_grow: False makes even a segmentation or a selection all or nothing, as a study's trial must be.
@@ -45,6 +46,8 @@ def prepare(config: dict[str, Any], may_grow: bool = True) -> ConfigParser:
     grows = may_grow and any(item.get("engine") in _GROWING for item in config["run"] if isinstance(item, dict))
     # MONAI resolves and instantiates what is in a dict, but not in a UserDict or an expression.
     filled = config | {"output": config["output"] | {"config": UserDict(config), "grows": grows}}
+    if isinstance(cohort := config.get("cohort"), dict) and _COHORT.fullmatch(str(cohort.get("_target_"))):
+        filled["cohort"] = {key: f"@{key}" for key in ("output_dir", "allow_missing") if key in config} | cohort
     if "network_def" in config:
         network_def = literal_component(config, "network_def")
         filled["model"] = config["model"] | {"network_def": f"${network_def!r}"}
