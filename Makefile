@@ -8,8 +8,10 @@ NEWEST_VENV ?= .venv-newest
 LOWEST_VENV ?= .venv-lowest
 BIN := $(VENV)/bin
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
+MAIN_JOBS := tests/demo/test_*.py tests/bundles/test_targets.py tests/bundles/test_stored.py
 
-.PHONY: install install-label demo test test-demo test-label test-wheel test-newest test-lowest lint
+.PHONY: install install-label demo lint test test-slow test-demo test-browser test-dicom test-label test-nnunet
+.PHONY: test-wheel test-newest test-lowest
 
 install: $(VENV)/.installed
 
@@ -31,24 +33,34 @@ demo: install
 	$(BIN)/python -m monai.bundle run --config_file bundles/vista_tta/configs/inference.yaml
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(IN_PARALLEL)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(IN_PARALLEL) -m "not slow"
+
+test-slow: install
+	$(BIN)/python -m pytest -m slow
+
+# Needs Chromium on the PATH.
+test-browser: install
+	$(BIN)/python -m pytest tests/browser/test_*.py
+
+# Needs Orthanc on the PATH.
+test-dicom: install
+	$(BIN)/python -m pytest tests/dicom/test_*.py
 
 test-demo: install
 	$(BIN)/python -m pytest tests/demo/test_*.py
 
-# The demo and the bundles, on the newest Python that torch supports.
+# The demo, and every bundle's main job, on the newest Python that torch supports.
 test-newest: install
 	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) $(NEWEST_VENV)
 	$(BIN)/uv pip install --quiet --python $(NEWEST_VENV) -r requirements.txt
-	$(NEWEST_VENV)/bin/python -m pytest tests/demo/test_*.py
-	OMP_NUM_THREADS=1 $(NEWEST_VENV)/bin/python -m pytest $(IN_PARALLEL) tests/bundles
+	$(NEWEST_VENV)/bin/python -m pytest $(MAIN_JOBS) tests/bundles/test_inference.py tests/bundles/test_growing.py
 
-# The demo, and every bundle's main job, with the lowest versions that pyproject.toml admits.
+# The same with the lowest versions that pyproject.toml admits.
 test-lowest: install
 	$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) $(LOWEST_VENV)
 	$(BIN)/uv pip install --quiet --python $(LOWEST_VENV) --resolution lowest-direct --editable .
 	$(BIN)/uv pip install --quiet --python $(LOWEST_VENV) hypothesis pytest
-	$(LOWEST_VENV)/bin/python -m pytest tests/demo/test_*.py tests/bundles/test_targets.py tests/bundles/test_stored.py
+	$(LOWEST_VENV)/bin/python -m pytest $(MAIN_JOBS)
 
 test-label: install-label
 	$(LABEL_VENV)/bin/python -m pytest tests/label/test_*.py
