@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from custom_components.networks.layers import is_eager
+from custom_components.runtime import channels_last, own_precision
 
 
 class InstanceNorm(nn.GroupNorm):
@@ -14,17 +15,27 @@ class InstanceNorm(nn.GroupNorm):
 
     On a CPU, ``InstanceNorm2d`` copies a channels-last image to the other layout, and ``GroupNorm`` reads it one
     pixel at a time, too few values to fill a vector register. This works on whole rows of W·C values instead.
-    Anywhere else it is a group norm with one channel a group, which takes the fewest kernels.
+    Anywhere else it is a group norm with one channel a group, which takes the fewest kernels. The result has the
+    input's dtype, also under CUDA's autocast.
     """
 
     def __init__(self, channels: int, affine: bool = False) -> None:
         super().__init__(channels, channels, affine=affine)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # noqa: SIM102
+        if not torch.jit.is_scripting():
             if is_eager() and x.is_cpu and x.element_size() >= 4:
                 return _RowWiseNorm.apply(x, self.weight, self.bias, self.eps)
+            if is_eager() and not x.is_cpu:
+                return self._on_gpu(x)
         return torch.group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+
+    @torch.jit.unused
+    def _on_gpu(self, x: Tensor) -> Tensor:
+        """A GPU's group norm writes channels first. Each later reader would copy that back, in both passes."""
+        weight, bias = (self.weight.to(x.dtype), self.bias.to(x.dtype)) if self.affine else (None, None)
+        with own_precision(x):
+            return channels_last(torch.group_norm(x, self.num_groups, weight, bias, self.eps))
 
 
 def _rows(image: Tensor) -> Tensor:

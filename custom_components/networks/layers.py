@@ -44,8 +44,8 @@ def to_image(tokens: Tensor, height: int, width: int) -> Tensor:
 
 
 class ChannelNorm(nn.LayerNorm):
-    """Layer norm over the channels of each pixel of an (N, C, H, W) image."""
+    """Layer norm over the channels of each pixel of an (N, C, H, W) image. The result has the input's dtype."""
 
     def forward(self, x: Tensor) -> Tensor:
-        x = torch.layer_norm(x.permute(0, 2, 3, 1), self.normalized_shape, self.weight, self.bias, self.eps)
-        return x.permute(0, 3, 1, 2)
+        y = torch.layer_norm(x.permute(0, 2, 3, 1), self.normalized_shape, self.weight, self.bias, self.eps)
+        return y.to(x.dtype).permute(0, 3, 1, 2)

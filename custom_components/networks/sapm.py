@@ -53,12 +53,12 @@ class SAPM(nn.Module):
         return self.to_output(self.norm(y) * silu(self.to_gate(x)))
 
     def _states(self, signal: Tensor, raw_step: Tensor, write: Tensor) -> Tensor:
-        """The states h as an image, in float32 at least: half precision rounds a slow decay to 1."""
+        """The states h as an image. The scan is in float32 at least: half precision rounds a slow decay to 1."""
         dtype = torch.promote_types(signal.dtype, torch.float32)
         step = softplus(to_tokens(raw_step).to(dtype))
         decay = torch.exp(step * -self.log_rate.to(dtype).exp())
         states = linear_scan(decay, step * to_tokens(signal) * to_tokens(write))
-        return to_image(states, signal.shape[2], signal.shape[3]).to(self.skip.dtype)
+        return to_image(states, signal.shape[2], signal.shape[3]).to(signal.dtype)
 
 
 def initial_step_bias(channels: int) -> Tensor:

@@ -3,8 +3,8 @@
 Call every network through ``forward``. Adapt a ``frozen`` copy, and predict with one made ``for_inference``.
 """
 
-from custom_components.runtime.copies import for_inference, frozen
-from custom_components.runtime.device import pick_device
+from custom_components.runtime.copies import copy_buffers, for_inference, frozen
+from custom_components.runtime.device import pick_device, send
 from custom_components.runtime.memory import (
     MemoryBound,
     channels_last,
@@ -17,6 +17,7 @@ from custom_components.runtime.mixed import (
     autocast,
     forward,
     has_bfloat16,
+    own_precision,
     precision,
     requested_precision,
     training_dtype,
@@ -27,15 +28,18 @@ __all__ = [
     "MemoryBound",
     "autocast",
     "channels_last",
+    "copy_buffers",
     "for_inference",
     "forward",
     "frozen",
     "has_bfloat16",
     "keep_freed_memory",
     "one_ahead",
+    "own_precision",
     "pick_device",
     "precision",
     "release_freed_memory",
     "requested_precision",
+    "send",
     "training_dtype",
 ]

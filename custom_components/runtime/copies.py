@@ -4,6 +4,7 @@ import copy
 import itertools
 from typing import Any
 
+import torch
 from monai.networks.blocks import ADN, Convolution, UnetBasicBlock, UnetResBlock
 from torch import nn
 from torch.nn.modules.conv import _ConvNd
@@ -34,6 +35,14 @@ def for_inference(network: nn.Module, screen: bool = True) -> nn.Module:
         _fold_batch_norm(block)
     channels_last(network)
     return ScreenedDynUNet(network).eval() if screen and can_screen(network) else network  # type: ignore[arg-type]
+
+
+def copy_buffers(source: nn.Module, target: nn.Module) -> None:
+    """Give ``target`` the statistics of ``source``, in one GPU kernel for each dtype."""
+    pairs = list(zip(target.buffers(), source.buffers(), strict=True))
+    for dtype in {own.dtype for own, _ in pairs}:
+        owns, theirs = zip(*(pair for pair in pairs if pair[0].dtype == dtype), strict=True)
+        torch._foreach_copy_(owns, theirs)
 
 
 def _fold_batch_norm(block: Any) -> None:

@@ -1,4 +1,4 @@
-"""The device that a run uses."""
+"""The device that a run uses, and the way to it."""
 
 import os
 
@@ -22,3 +22,8 @@ def pick_device(device: str | torch.device = "auto") -> torch.device:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise InputError(f"device {device!r} cannot be used; choose auto, cpu or an existing cuda:N") from error
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy a CPU tensor to ``device`` without waiting for the work that is queued there."""
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=device.type != "mps")

@@ -53,6 +53,11 @@ def autocast(images: torch.Tensor, dtype: torch.dtype | None = None) -> torch.au
     return torch.autocast(images.device.type, dtype if is_mixed else None, is_mixed, cache_enabled=False)
 
 
+def own_precision(maps: torch.Tensor) -> torch.autocast:
+    """The context for a layer that sums in float32 by itself, to which CUDA's autocast would hand a float32 copy."""
+    return torch.autocast(maps.device.type, enabled=False)
+
+
 def forward(network: Callable[..., Any], images: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
     """A network's logits for a batch (N, C, ...), computed in the fastest layout and under ``autocast``.
 

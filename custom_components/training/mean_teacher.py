@@ -97,7 +97,7 @@ class MeanTeacher(SliceLearner):
         """The student's inputs and the teacher's probabilities, mixed with the same boxes."""
         with torch.no_grad():
             targets = runtime.forward(self.teacher, weak_view(images, rng), self.dtype).softmax(dim=1)
-        boxes = cutmix_boxes(len(images), images.shape[2:], rng).to(images.device)
+        boxes = runtime.send(cutmix_boxes(len(images), images.shape[2:], rng), images.device)
         return cutmix(strong_view(images, self.pixel_mm, rng), boxes), cutmix(targets, boxes)
 
     @torch.no_grad()
@@ -105,5 +105,4 @@ class MeanTeacher(SliceLearner):
         if not self._weight():
             return
         torch._foreach_lerp_(list(self.teacher.parameters()), list(self.network.parameters()), 1 - self.ema_decay)
-        for own, students in zip(self.teacher.buffers(), self.network.buffers(), strict=True):
-            own.copy_(students)
+        runtime.copy_buffers(self.student, self.teacher)

@@ -84,10 +84,13 @@ class SliceLearner(FineTuner):
         if self.hold_out and self.state.iteration <= self.hold_out.until:
             rows = rows[[self.slices.cases[row] not in self.held_out for row in rows]]
         rows = np.resize(rows, self.labelled_batch)
-        images, levels = (part[rows].to(self.state.device) for part in (self.slices.images, self.slices.levels))
+        images, levels = (self._send(part[rows]) for part in (self.slices.images, self.slices.levels))
         return moved(images, levels, rng)
 
     def _unlabelled(self, rng: np.random.Generator) -> torch.Tensor:
         """Slices without annotation, as they are."""
         rows = rng.integers(len(self.slices.unlabelled), size=self.unlabelled_batch)
-        return torch.stack([self.slices.unlabelled[row] for row in rows]).to(self.state.device, torch.float32)
+        return self._send(torch.stack([self.slices.unlabelled[row] for row in rows])).float()
+
+    def _send(self, batch: torch.Tensor) -> torch.Tensor:
+        return runtime.send(batch, self.state.device)

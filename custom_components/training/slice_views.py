@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.nn.functional import affine_grid, grid_sample
 
+from custom_components import runtime
 from custom_components.imaging import shifts
 from custom_components.imaging.augmentation import vary_acquisition
 from custom_components.imaging.resampling import within_brain
@@ -33,7 +34,8 @@ def moved(slices: torch.Tensor, levels: torch.Tensor, rng: np.random.Generator) 
     cos, sin, (across, down) = zoom * np.cos(angle), zoom * np.sin(angle), rng.uniform(-0.05, 0.05, (2, count))
     matrices = np.array([[cos, -sin * rows / columns, across], [sin * columns / rows, cos, down]]).transpose(2, 0, 1)
     matrices[:, 1] *= rng.choice([-1, 1], (count, 1))
-    grid = affine_grid(torch.from_numpy(matrices).to(slices), list(slices.shape), align_corners=False)
+    theta = runtime.send(torch.from_numpy(matrices).to(slices.dtype), slices.device)
+    grid = affine_grid(theta, list(slices.shape), align_corners=False)
 
     def sample(maps: torch.Tensor) -> torch.Tensor:
         return grid_sample(maps, grid, align_corners=False)

@@ -22,7 +22,7 @@ class AmplitudeSwap:
 
     def __call__(self, pair: tuple[int, int]) -> torch.Tensor:
         """The view in which the sequences ``pair`` have exchanged amplitudes."""
-        spectra = self.box.spectra[list(pair)]
+        spectra = torch.stack([self.box.spectra[sequence] for sequence in pair])
         changes = self.box.to_volumes(torch.polar(spectra.abs().flip(0), spectra.angle()) - spectra)
         view = self.image.clone()
         for sequence, difference in zip(pair, changes, strict=True):

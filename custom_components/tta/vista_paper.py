@@ -16,6 +16,8 @@ from custom_components.tta.losses import confidence_gate, pseudo_label_loss, vie
 from custom_components.tta.norms import NormLayers
 from custom_components.tta.ugps import PAPER_VOXEL_MM, dilation_size, swap_patches, uncertain_region
 
+_LOSSES = ("pseudo_label", "consistency")
+
 
 class VistaPaper(Adapter):
     """A student's norm layers learn from a slowly following teacher, which gives the answer.
@@ -97,10 +99,10 @@ class VistaPaper(Adapter):
     def _train(self, image: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
         """Take all the steps on one image, and return the last one's variance across the views."""
         amplitudes = AmplitudeSwap(image, self.frequency_ratio)
-        present = [index for index, volume in enumerate(image[0]) if volume.any()]
+        present = torch.stack([volume.any() for volume in image[0]]).cpu().nonzero()[:, 0].tolist()
         if len(present) < 2:
             raise InputError("VISTA exchanges sequences, so it needs at least two that are not blank")
-        self.losses = []
+        losses = []
         for step in range(self.steps):
             anchor = nest(self.teacher(image).sigmoid_())
             views = self._views(image, anchor, amplitudes, present, rng)
@@ -110,9 +112,11 @@ class VistaPaper(Adapter):
             kept = confidence_gate(anchor, self.confidence)
             if gated:
                 kept &= variance <= self.variance_threshold
-            self.losses.append(self._learn(image, views, anchor, kept))
+            losses.append(self._learn(image, views, anchor, kept))
             self.teacher.follow(self.student, self.ema_decay)
             del anchor, views, kept
+        # Reading a loss makes the host wait for a GPU, so all are read at once.
+        self.losses = [dict(zip(_LOSSES, row, strict=True)) for row in torch.stack(losses).cpu().tolist()]
         return variance
 
     def _views(
@@ -132,23 +136,23 @@ class VistaPaper(Adapter):
 
     def _learn(
         self, image: torch.Tensor, views: Sequence[torch.Tensor], anchor: torch.Tensor, kept: torch.Tensor
-    ) -> dict[str, float]:
-        """One step of the student. Each term is differentiated at once, so that one graph is alive at a time."""
-        losses = {"pseudo_label": 0.0, "consistency": 0.0}
+    ) -> torch.Tensor:
+        """A step of the student, and its ``_LOSSES``. Each is differentiated at once, so one graph is alive."""
+        pseudo_label, consistency = image.new_zeros(2)
         self.optimizer.zero_grad()
         with torch.set_grad_enabled(self.pseudo_label_loss), self.student.measuring(self.momentum):
             logits = self.student(image)
         with torch.enable_grad():
             if self.pseudo_label_loss:
-                losses["pseudo_label"] = _descend(pseudo_label_loss(logits, anchor, kept, self.negative_weight))
+                pseudo_label = _descend(pseudo_label_loss(logits, anchor, kept, self.negative_weight))
             del logits
             for view in views if self.consistency_loss else ():
                 loss = binary_cross_entropy_with_logits(self.student(view), anchor) / len(views)
-                losses["consistency"] += _descend(loss, self.consistency_weight)
+                consistency = consistency + _descend(loss, self.consistency_weight)
         self.optimizer.step()
-        return losses
+        return torch.stack([pseudo_label, consistency])
 
 
-def _descend(loss: torch.Tensor, weight: float = 1.0) -> float:
+def _descend(loss: torch.Tensor, weight: float = 1.0) -> torch.Tensor:
     (weight * loss).backward()
-    return loss.item()
+    return loss.detach()

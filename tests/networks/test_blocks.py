@@ -8,6 +8,7 @@ from custom_components.networks.instance_norm import InstanceNorm
 from custom_components.networks.prompt import PromptRouter, gumbel_noise
 from custom_components.networks.sapm import SAPM
 from custom_components.networks.state_fusion import StateFusion
+from tests.networks.devices import DEVICES
 
 
 @pytest.mark.parametrize("affine", [False, True])
@@ -23,6 +24,25 @@ def test_instance_norm_matches_pytorch_in_either_layout(affine, layout):
         for y in (norm(x), F.instance_norm(x, weight=norm.weight, bias=norm.bias))
     )
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("affine", [False, True])
+def test_a_gpus_instance_norm_keeps_the_dtype_and_the_layout(affine, device):
+    norm = InstanceNorm(3, affine).to(device)
+    for parameter in norm.parameters():
+        torch.nn.init.normal_(parameter)
+    x = (1 + torch.randn(2, 3, 5, 7)).to(device, torch.bfloat16, memory_format=torch.channels_last).requires_grad_()
+    with torch.autocast(device, torch.bfloat16):
+        y = norm._on_gpu(x)
+    assert y.dtype == torch.bfloat16
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    upstream = torch.randn_like(y)
+    found, expected = (
+        (y, torch.autograd.grad(y, (x, *norm.parameters()), upstream.to(y)))
+        for y in (y, F.instance_norm(x.float(), weight=norm.weight, bias=norm.bias))
+    )
+    torch.testing.assert_close(found, expected, rtol=0.05, atol=0.1, check_dtype=False)
 
 
 def test_instance_norm_keeps_its_precision_under_a_large_mean():

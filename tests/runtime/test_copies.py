@@ -110,3 +110,10 @@ def test_boxes_hold_every_marked_voxel_once(marked, margin, overhead):
         count[box] += 1
     assert count.max() == marked.any()
     assert count[marked].all()
+
+
+def test_buffers_of_every_dtype_are_copied():
+    source, target = (torch.nn.Sequential(torch.nn.BatchNorm2d(2), torch.nn.BatchNorm2d(2)) for _ in range(2))
+    source(torch.randn(3, 2, 4, 4))
+    runtime.copy_buffers(source, target)
+    torch.testing.assert_close(target.state_dict(), source.state_dict(), rtol=0, atol=0)

@@ -85,7 +85,7 @@ class ABD(ComparisonLearner):
         loss = (self.supervised_loss(logits[0][:count], levels) + self.supervised_loss(logits[1][:count], levels)) / 2
 
         if self.state.iteration <= _SHARE_WITH_DISPLACED_LABELS * self.steps:
-            chosen = torch.from_numpy(rng.random((count, 1, 1, 1)) < 0.5).to(images.device)
+            chosen = self._send(torch.from_numpy(rng.random((count, 1, 1, 1)) < 0.5))
             sureness = [patch_confidence(part[:count].detach()) for part in logits]
             for own, other in ((0, 1), (1, 0)):
                 view, places, donor_places = views[own][:count], sureness[own].argmax(1), sureness[other].argmin(1)
