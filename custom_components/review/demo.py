@@ -11,7 +11,9 @@ from custom_components.review.site import ReviewedSite
 from custom_components.workflows.stages import SHIPPED
 
 FOLDER = Path("outputs", "review")
-_PHANTOMS, _ITERATIONS = 4, 40
+_PHANTOMS = 4
+#: Without label-free adaptation, the first masks take seconds rather than minutes.
+_QUICK = {"method": "none", "max_iterations": 40}
 
 
 def open_demo() -> ReviewedSite:
@@ -25,5 +27,5 @@ def open_demo() -> ReviewedSite:
     if not (output / "run.json").exists():
         places = {"bundle_root": root, "dataset_dir": scans, "output_dir": output}
         config = ConfigParser.load_config_file(root / "configs" / "workflow.yaml")
-        site.job.start(config | places | {"max_iterations": _ITERATIONS}, Path())
+        site.job.start(config | places | _QUICK, Path())
     return site
