@@ -50,7 +50,7 @@ class Head(NamedTuple):
 
 
 def make_head(seed: int, spacing: float = 2.0, tumour: bool = True) -> Head:
-    """``make_phantom``'s brain inside fluid, skull and scalp, with eyes and a neck. The origin is the brain's centre."""
+    """``make_phantom``'s brain inside fluid, skull and scalp, with eyes and a neck, centred on the origin."""
     phantom = make_phantom(seed, spacing, tumour)
     margins = np.rint(np.divide(_MARGINS_MM, spacing)).astype(int)
     inner, levels = np.pad(phantom.image.numpy(), [(0, 0), *margins]), np.pad(phantom.levels.numpy(), margins)
