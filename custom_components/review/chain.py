@@ -11,6 +11,7 @@ from custom_components.annotation.selection_file import unpack
 from custom_components.cases import Case
 from custom_components.errors import InputError
 from custom_components.files import read_json
+from custom_components.preparation.mapping import origin
 from custom_components.review.slices import SliceStore
 from custom_components.sites.owned import STORE
 from custom_components.tables import read_table
@@ -87,11 +88,15 @@ class Chain:
         root = root if (root / "configs" / "workflow.yaml").exists() else SHIPPED / "site_adaptation"
         config = run["settings"] | run["components"] | {"bundle_root": str(root), "output_dir": str(self.path)}
         config |= {"overwrite": False, "redo": False, "round": self.selection().rounds + 1 if next_round else None}
+        if dataset_dir is None and "prepared_dir" in run:  # run.json does not name a DICOM export.
+            own = self.path / "prepared"
+            if (dataset_dir := origin(own if own.is_dir() else Path(run["prepared_dir"]))) is None:
+                raise InputError(
+                    "Only identities.csv names the DICOM export; start the review command with --dataset_dir."
+                )
         if dataset_dir is not None:
             config["dataset_dir"] = str(dataset_dir)
         working_dir = Path(run.get("working_dir", ""))
-        if next_round and not self.selection().slices:
-            raise InputError("the first round has not been chosen yet")
         return config, working_dir if working_dir.is_dir() else Path()
 
     def _digest(self, name: str, scan: str) -> str | None:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,31 +27,27 @@ class Job:
     """The run in the output ``folder``, whether the page or a terminal started it."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.log = folder, folder / STORE / "job" / "log.txt"
+        self.folder, self.log = folder, folder / STORE / "job.log"
         self._process: subprocess.Popen | None = None
         self._starting = threading.Lock()
+        self._scratch = tempfile.TemporaryDirectory()  # The config's dataset_dir may be named after a patient.
+        self._config = Path(self._scratch.name, "config.json")
 
     def start(self, config: Mapping[str, Any], working_dir: Path) -> None:
         """Give a whole config to MONAI's runner, at a low priority so that the page stays quick."""
         with self._starting:
             if self.status()["state"] == "running":
                 raise Conflict("A run is already using this folder.")
-            write_json(file := self.log.with_name("config.json"), config)
             configs = Path(config["bundle_root"], "configs")
-            files = {"config_file": file, "meta_file": configs / "metadata.json"}
+            files = {"config_file": self._config, "meta_file": configs / "metadata.json"}
             files["logging_file"] = configs / "logging.conf"
-            command = [
-                sys.executable,
-                "-u",
-                "-m",
-                "monai.bundle",
-                "run",
-                *(f"--{k}={str(v)!r}" for k, v in files.items()),
-            ]
+            options = [f"--{key}={str(path)!r}" for key, path in files.items()]
+            write_json(self._config, config)
+            self.log.parent.mkdir(parents=True, exist_ok=True)
             packages = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
             with self.log.open("wb") as log:
                 self._process = subprocess.Popen(
-                    command,
+                    [sys.executable, "-u", "-m", "monai.bundle", "run", *options],
                     cwd=working_dir,
                     env=os.environ | {"PYTHONPATH": packages, "PYTHONIOENCODING": "utf-8:backslashreplace"},
                     stdin=subprocess.DEVNULL,
@@ -78,7 +75,7 @@ class Job:
         if not is_finished and self._is_locked():
             is_logged = self.log.exists() and self.log.stat().st_mtime >= record.stat().st_mtime
             return {"state": "running", "is_ours": False} | read_progress(self._text() if is_logged else "")
-        if code and not (is_finished and record.stat().st_mtime > self.log.with_name("config.json").stat().st_mtime):
+        if code and not (is_finished and record.stat().st_mtime > self._config.stat().st_mtime):
             error = _ERROR.search(self._text())
             return {"state": "failed", "error": error[1].strip() if error else f"{self.log} may say why"}
         return {"state": "finished" if is_finished else "stopped"}

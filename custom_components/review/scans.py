@@ -34,8 +34,7 @@ class Scans:
         if not is_noted and "working_dir" in run:  # The run is about to note them.
             return {}
         noted = read_sources(path) if is_noted else {}
-        is_outside = any(not file.is_relative_to(path) for case in noted.values() for file in case.files[:1])
-        if is_noted and not (self.dataset_dir and is_outside):
+        if is_noted and (self.dataset_dir is None or "prepared_dir" in run):  # DICOM is shown as it was prepared.
             return noted
         try:
             return noted | self._search(self.dataset_dir or Path(run["settings"]["dataset_dir"]).expanduser(), order)

@@ -60,7 +60,10 @@ class Reviews:
         return cells
 
     def update_table(self, folder: Site, site: Site) -> None:
-        """Put the reviews of ``site``'s masks into ``folder``'s ``cases.csv``. Its other cells stay as they are."""
+        """Put the reviews of ``site``'s masks into ``folder``'s ``cases.csv``. Its other cells stay as they are.
+
+        A table that someone has edited is first moved to ``kept``, as a run would move it.
+        """
         path, new = folder.path / "cases.csv", folder.path / STORE / "cases.csv"
         with self.lock:
             rows = [row for _, row in read_table(path, ["case"], rename=str)] if path.exists() else []
@@ -70,8 +73,9 @@ class Reviews:
                 return
             columns = list(dict.fromkeys([*rows[0], *REVIEW_COLUMNS]))
             write_table(new, columns, [{key: _as_read(cell) for key, cell in row.items()} for row in updated])
-            if folder.is_ours("cases.csv"):
-                folder.claim("cases.csv", file_hash(new))
+            if folder.is_edited("cases.csv"):
+                folder.set_aside("cases.csv")
+            folder.claim("cases.csv", file_hash(new))
             new.replace(path)
 
 

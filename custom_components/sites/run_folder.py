@@ -103,6 +103,8 @@ class RunFolder:
         if self.cohort.has_dicom:  # An export's folders are named after patients.
             self.record["settings"] |= {key: CONCEALED for key in ("dataset_dir", "val_dir") if config.get(key)}
             self.record["prepared_dir"] = str(self.cohort.prepared_dir)
+            if Path.cwd().is_relative_to(self.cohort.location.resolve()):
+                self.record["working_dir"] = ""
         self.path = Path(output_dir or self._default_path()).absolute()
         self.site, self.progress = Site(self.path), self.path / PROGRESS
         self.problems: dict[str, str] = {}

@@ -1,20 +1,14 @@
-// Correcting slices, from one on the list to the next.
+// The screen for correcting slices, from one on the list to the next.
 
-import { ask, button, choice, fill, h, swatch } from "./dom.js";
+import { button, carefulButton, choice, fill, h, swatch } from "./dom.js";
+import { Editor, TOOLS, openSlice } from "./editor.js";
 import { progress } from "./progress.js";
 import { Sheet, allSaved, heldSlices, unlisted } from "./sheet.js";
 import { isFinished, site } from "./site.js";
-import { BRUSH_MM, Tools, pen } from "./tools.js";
+import { BRUSH_MM, pen } from "./tools.js";
 import { View } from "./view.js";
 import { viewer } from "./viewer.js";
 import { SLICE_STATES, capital } from "./words.js";
-
-const TOOLS = [
-  ["brush", "Brush", "B", "Drag to paint the class."],
-  ["eraser", "Eraser", "E", "Drag to remove labels."],
-  ["polygon", "Polygon", "P", "Trace an outline, or click its corners and then the first again."],
-  ["fill", "Fill", "F", "Click a region to give it the class, or inside a closed outline."],
-];
 
 export async function annotateScreen(signal, id, number) {
   await allSaved();
@@ -32,7 +26,7 @@ export async function annotateScreen(signal, id, number) {
   const editor = new Editor(view, sheets);
   const { tools } = editor;
   const images = viewer(view, signal, { shortcuts: editor.keys(), tools: tools.starts, decorate: tools.decorate.bind(tools) });
-  return h("section.case.annotating", {}, images, h("aside", {}, editor.slicePanel(), penPanel(editor), queue(view, signal)));
+  return h("section.case.annotating", {}, images, h("aside", {}, slicePanel(editor), penPanel(editor), queue(view, signal)));
 }
 
 /** Go to the first slice that is left, as soon as there is one. */
@@ -44,147 +38,28 @@ function firstSlice(signal) {
   return h("section.adapt", {}, progress(signal), h("p.empty", {}, "No slice has been chosen yet."));
 }
 
-class Editor {
-  hint = "";
-  isBusy = false;
-
-  constructor(view, sheets) {
-    Object.assign(this, { view, sheets });
-    this.tools = new Tools(view, () => (this.isBusy ? null : this.sheet), (hint) => {
-      this.hint = hint;
-      view.changed();
-    });
-    let [z, tool] = [view.cursor[2], view.shown.tool];
-    this.home = this.sheet ?? [...sheets.values()][0];
-    view.addEventListener("change", () => {
-      if (z === view.cursor[2] && tool === view.shown.tool) return;
-      [z, tool, this.hint, this.home] = [view.cursor[2], view.shown.tool, "", this.sheet ?? this.home];
-      this.tools.corners = [];
-    });
-  }
-
-  get number() {
-    return this.view.numbered(2, this.view.cursor[2]);
-  }
-
-  get sheet() {
-    return this.sheets.get(this.number);
-  }
-
-  add() {
-    this.sheets.set(this.number, (this.home = new Sheet(this.view, unlisted(this.number))));
-    this.hint = "";
-    this.sheet.save();
-  }
-
-  goHome() {
-    if (this.home) this.view.moveTo(2, this.home.z);
-  }
-
-  /** No stroke can start while `work` is with the server. */
-  async #busy(work) {
-    if (!this.sheet || this.isBusy) return;
-    this.tools.close();
-    this.isBusy = true;
-    try {
-      await work(this.sheet);
-    } finally {
-      this.isBusy = false;
-      this.view.changed();
-    }
-  }
-
-  done() {
-    return this.#busy(async (sheet) => {
-      if (!(await sheet.finish())) return;
-      await site.refresh();
-      if (!this.view.signal.aborted) this.#next(sheet.number);
-    });
-  }
-
-  skip() {
-    this.#next((this.sheet ?? this.home)?.number);
-  }
-
-  #next(from) {
-    const item = site.nextSlice(this.view.facts.case, from);
-    if (item) openSlice(this.view, item);
-    else location.hash = "#/adapt";
-  }
-
-  reset() {
-    return this.#busy(async (sheet) => {
-      const question = `Discard your work on slice ${sheet.number}? It will not count as annotated, unless it also came back in a file.`;
-      if ((await ask(question, { no: "Cancel", yes: "Discard" })) === "no") return;
-      await sheet.reset();
-      if (!sheet.stored.runs && !sheet.stored.is_chosen) this.sheets.delete(sheet.number);
-      this.home = this.sheet ?? [...this.sheets.values()][0];
-      await site.refresh();
-    });
-  }
-
-  undo() {
-    if (this.tools.corners.length) this.tools.cancel();
-    else this.tools.sheet()?.undo();
-  }
-
-  setPen(change) {
-    Object.assign(pen, change);
-    pen.size = Math.min(Math.max(pen.size, BRUSH_MM[0]), BRUSH_MM[1]);
-    const isPainting = ["brush", "polygon", "fill"].includes(this.view.shown.tool);
-    this.view.set("level" in change && !isPainting ? { tool: "brush" } : {});
-  }
-
-  keys() {
-    return [
-      ...TOOLS.map(([tool, label, key]) => [key, label, () => this.view.set({ tool })]),
-      ...[1, 2, 3].map((level) => [`${level}`, capital(site.levels[level].name), () => this.setPen({ level })]),
-      ["[", "Smaller brush", () => this.setPen({ size: pen.size - 1 })],
-      ["]", "Larger brush", () => this.setPen({ size: pen.size + 1 })],
-      ["Enter", "Close the polygon", () => this.tools.close()],
-      ["Escape", "Drop the polygon", () => this.tools.cancel()],
-      ["Ctrl+Z", "Undo", () => this.undo()],
-      ["Ctrl+Y", "Redo", () => this.tools.sheet()?.redo()],
-      ["D", "Done, and on to the next slice", () => this.done()],
-      ["N", "Skip to the next slice", () => this.skip()],
-      ["H", "Back to the slice to correct", () => this.goHome()],
-    ];
-  }
-
-  slicePanel() {
-    const { facts } = this.view;
-    const state = h("p.saved", { role: "status" });
-    const back = button("", () => this.goHome(), { className: "primary", title: "H" });
-    const reset = button("Discard…", () => this.reset());
-    const done = button("Done", () => this.done(), { className: "primary", title: "The whole slice is right as it is now (D)" });
-    const on = h("div.row.wide", {}, done, button("Skip", () => this.skip(), { title: "N" }), reset);
-    const off = h("div.row.wide", {}, back, button("Add this slice", () => this.add()));
-    const show = () => {
-      const { sheet, home } = this;
-      const saved = sheet?.stored.state === "open" ? "" : " · saved";
-      const text = sheet ? (sheet.isSaved ? SLICE_STATES[sheet.stored.state] + saved : "Saving…") : "Not on your list";
-      state.textContent = `Slice ${this.number} · ${text}`;
-      state.classList.toggle("warn", !sheet || sheet.stored.state === "changed");
-      [on.hidden, off.hidden, back.hidden] = [!sheet, Boolean(sheet), !home];
-      reset.disabled = sheet?.stored.state === "open";
-      if (back.textContent !== `Back to ${home?.number}`) back.textContent = `Back to ${home?.number}`;
-    };
-    this.view.addEventListener("change", show);
-    show();
-    const title = h("h1", {}, h("a", { href: `#/case/${facts.id}`, title: "Review this case" }, facts.case));
-    return h("div", {}, title, state, on, off, h("p.dim", {}, "Correct the whole slice, then press Done, also if it was right."));
-  }
-}
-
-function openSlice(view, item) {
-  if (item.case === view.facts.case && view.facts.slices.some((stored) => stored.slice === item.slice)) {
-    history.replaceState(null, "", site.sliceAddress(item));
-    view.moveTo(2, view.numbered(2, item.slice));
-  } else if (location.hash === site.sliceAddress(item)) {
-    view.moveTo(2, view.numbered(2, item.slice));
-  } else {
-    location.hash = site.sliceAddress(item);
-  }
+function slicePanel(editor) {
+  const { facts } = editor.view;
+  const state = h("p.saved", { role: "status" });
+  const back = button("", () => editor.goHome(), { className: "primary", title: "H" });
+  const reset = button("Discard…", () => editor.reset());
+  const done = carefulButton("Done", () => editor.done(), { className: "primary", title: "The whole slice is right as it is now (D)" });
+  const on = h("div.row.wide", {}, done, button("Skip", () => editor.skip(), { title: "N" }), reset);
+  const off = h("div.row.wide", {}, back, button("Add this slice", () => editor.add()));
+  const show = () => {
+    const { sheet, home } = editor;
+    const saved = sheet?.stored.state === "open" ? "" : " · saved";
+    const text = sheet ? (sheet.isSaved ? SLICE_STATES[sheet.stored.state] + saved : "Saving…") : "Not on your list";
+    state.textContent = `Slice ${editor.number} · ${text}`;
+    state.classList.toggle("warn", !sheet || sheet.stored.state === "changed");
+    [on.hidden, off.hidden, back.hidden] = [!sheet, Boolean(sheet), !home];
+    reset.disabled = sheet?.stored.state === "open";
+    if (back.textContent !== `Back to ${home?.number}`) back.textContent = `Back to ${home?.number}`;
+  };
+  editor.view.addEventListener("change", show);
+  show();
+  const title = h("h1", {}, h("a", { href: `#/case/${facts.id}`, title: "Review this case" }, facts.case));
+  return h("div", {}, title, state, on, off, h("p.dim", {}, "Correct the whole slice, then press Done, also if it was right."));
 }
 
 function penPanel(editor) {

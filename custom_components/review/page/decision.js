@@ -1,7 +1,7 @@
 // Accepting, rejecting and commenting on the mask that is being shown.
 
 import { get, request } from "./api.js";
-import { ask, button, fill, h, notice } from "./dom.js";
+import { ask, carefulButton, fill, h, notice } from "./dom.js";
 import { site } from "./site.js";
 
 const MAX_COMMENT = 2000;
@@ -14,7 +14,7 @@ export function decisionForm(facts, signal) {
   const current = (key) => (review.outdated ? "" : review[key]);
   const decide = (decision) => save(() => decision);
   const toggle = (label, decision, title) =>
-    button(label, () => save(() => (current("decision") === decision ? "" : decision)), { className: decision, title });
+    carefulButton(label, () => save(() => (current("decision") === decision ? "" : decision)), { className: decision, title });
   const buttons = { accepted: toggle("Accept", "accepted", "A"), rejected: toggle("Reject", "rejected", "R") };
   const comment = h("textarea", { placeholder: "Comment", "aria-label": "Comment", maxLength: MAX_COMMENT, rows: 3 });
   const [state, earlier] = [h("p.dim.saved", { role: "status" }), h("p.warn")];

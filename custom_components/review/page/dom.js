@@ -21,6 +21,11 @@ export function button(label, onclick, properties = {}) {
   return h("button", { type: "button", onclick, ...properties }, label);
 }
 
+/** One for which a double click counts once. */
+export function carefulButton(label, onclick, properties) {
+  return button(label, (event) => event.detail < 2 && onclick(), properties);
+}
+
 /** Buttons of which one is pressed. Each option is [value, label, tooltip]. Call `show` when the value has changed. */
 export function choice(name, options, get, set) {
   const buttons = options.map(([value, label, title = ""]) => button(label, () => set(value), { title }));

@@ -1,6 +1,8 @@
 // Drawing a slice of a volume onto a canvas whose units are voxels.
 
-const HEAT = [[120, 28, 109], [237, 105, 37], [252, 255, 164]];
+const HEAT = [[90, 20, 160], [235, 40, 190], [255, 190, 240]];
+/** How far inside a tumour each level usually lies: the enhancing rim surrounds the core. */
+const DEPTH = [0, 1, 3, 2];
 const scratch = new OffscreenCanvas(1, 1).getContext("2d");
 const rgba = ([red, green, blue], alpha) => ((alpha << 24) | (blue << 16) | (green << 8) | red) >>> 0;
 
@@ -37,9 +39,9 @@ export function drawFill(context, slice, levels) {
   drawPixels(context, slice, false, (level) => colours[level]);
 }
 
-/** Each class is outlined just inside its own voxels, so both colours show where two meet. `thickness` is in voxels. */
+/** Each class is outlined just inside its own voxels, and where two meet, only the inner. `thickness` is in voxels. */
 export function drawOutline(context, { values, width, height, left, bottom }, levels, thickness) {
-  const [wide, tall] = thickness.map((size) => Math.min(size, 0.6));
+  const [wide, tall] = thickness.map((size) => Math.min(size, 1));
   for (let at = 0; at < values.length; at++) {
     const level = values[at];
     if (!level) continue;
@@ -49,9 +51,10 @@ export function drawOutline(context, { values, width, height, left, bottom }, le
       context.fillStyle = `rgb(${levels[level].colour})`;
       context.fillRect(...rectangle);
     };
-    if (column === 0 || values[at - 1] !== level) edge(x, y, wide, 1);
-    if (column === width - 1 || values[at + 1] !== level) edge(x + 1 - wide, y, wide, 1);
-    if (values[at - width] !== level) edge(x, y, 1, tall);
-    if (values[at + width] !== level) edge(x, y + 1 - tall, 1, tall);
+    const isOuter = (other) => DEPTH[values[other] ?? 0] < DEPTH[level];
+    if (column === 0 || isOuter(at - 1)) edge(x, y, wide, 1);
+    if (column === width - 1 || isOuter(at + 1)) edge(x + 1 - wide, y, wide, 1);
+    if (isOuter(at - width)) edge(x, y, 1, tall);
+    if (isOuter(at + width)) edge(x, y + 1 - tall, 1, tall);
   }
 }

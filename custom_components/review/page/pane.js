@@ -6,7 +6,7 @@ import { site } from "./site.js";
 import { PLANES } from "./volume.js";
 
 const MARGIN = 0.88;
-const OUTLINE_PIXELS = 1.4;
+const OUTLINE_PIXELS = 1.5;
 
 export class Pane {
   constructor(view, { sequence, plane, mask = "mask", caption = sequence }) {
@@ -19,10 +19,12 @@ export class Pane {
 
   /** Screen pixels to a voxel, across and up. */
   get scale() {
-    const { facts, brain, zoom } = this.view;
+    const { facts, brain, zoom, shown } = this.view;
     const axes = [this.plane.across, this.plane.up];
     const room = [this.canvas.clientWidth, this.canvas.clientHeight];
-    const perMm = zoom * MARGIN * Math.min(...axes.map((axis, at) => room[at] / (brain.size[axis] * facts.spacing[axis])));
+    const extents = brain.size.map((size, axis) => size * facts.spacing[axis]);
+    const extent = (axis) => (shown.layout === "planes" ? Math.max(...extents) : extents[axis]); // one scale for all three
+    const perMm = zoom * MARGIN * Math.min(...axes.map((axis, at) => room[at] / extent(axis)));
     return axes.map((axis) => perMm * facts.spacing[axis]);
   }
 
