@@ -24,13 +24,12 @@ from custom_components.errors import CaseRefusedError
 from custom_components.imaging.boxes import bounding_box
 from custom_components.preparation.extraction import brain_mask, filled
 from custom_components.preparation.overview import overview
-from custom_components.preparation.placing import place_label
+from custom_components.preparation.placing import LABEL_SCHEME, place_label
 from custom_components.preparation.registration import Pyramid, Registration
 from custom_components.preparation.volume import RAS_TO_LPS, Grid, Volume, as_itk_transform
 from custom_components.regions import SEQUENCES
 
 SUFFIXES = {"T1": "t1n", "T1c": "t1c", "T2": "t2w", "FLAIR": "t2f"}
-LABEL_SCHEME = "brats2023"
 #: The brain is extracted from the first of these that is present, and the others are registered to it.
 _ANCHORS = ("T1c", "T1", "FLAIR", "T2")
 _NEGLIGIBLE_MM = 0.5  # not worth the blur of resampling

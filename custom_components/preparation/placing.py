@@ -10,6 +10,7 @@ from custom_components.cases import Case, Geometry, read_label
 from custom_components.cases.nifti import open_nifti
 from custom_components.preparation.volume import Grid, Volume
 
+LABEL_SCHEME = "brats2023"  # of the labels that preparation writes
 _ROUNDING_VOXELS = 0.25
 #: Another sequence takes the label from the reference only if it then fits the images so many times better.
 _CLEARLY_BETTER = 1.1
