@@ -3,7 +3,7 @@
     python -m benchmarks.review [SCANS_1MM] --listed 600
 
 It runs the chain on three cases, by default 1 mm phantoms. Copies of their records fill the worklist, and half of those
-have a review. Each time runs from the user's action until the result is drawn. It needs Playwright, and Chromium on PATH.
+have a review. A time runs from the action until the result is drawn. It needs Playwright, and Chromium on PATH.
 """
 
 import contextlib

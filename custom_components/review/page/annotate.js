@@ -93,7 +93,7 @@ function penPanel(editor) {
     hint,
     classes,
     h("div.row.size", {}, "Size", size, millimetres),
-    h("label", {}, keeps, "Leave the other classes as they are"),
+    h("label", {}, keeps, "Protect the other classes"),
     h("div.row.wide", {}, undo, redo),
   );
 }
