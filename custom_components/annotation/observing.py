@@ -1,7 +1,7 @@
 """Showing a scan's own axial slices to a selector."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,15 +10,10 @@ from torch.nn.functional import grid_sample, interpolate
 from custom_components.cases import Scan
 from custom_components.regions import REGIONS, activate, level_probabilities
 from custom_components.selection import Selector, Summary
+from custom_components.transforms.grid import Placed
 
 #: The side that a volume's features are sampled at, in each slice.
 _FEATURE_SIDES = {"deepest": 8, "finest": 64}
-
-
-class Placed(Protocol):
-    """Any grid's placement."""
-
-    def back(self, maps: Tensor) -> Tensor: ...
 
 
 def observe_scan(selector: Selector, name: str, scan: Scan, image: Tensor, maps: Mapping[str, Any]) -> Summary:
@@ -31,7 +26,13 @@ def observe_scan(selector: Selector, name: str, scan: Scan, image: Tensor, maps:
 
 
 def observe_volume(
-    selector: Selector, name: str, scan: Scan, placement: Placed, logits: Tensor, features: Tensor | None = None
+    selector: Selector,
+    name: str,
+    scan: Scan,
+    placement: Placed,
+    logits: Tensor,
+    features: Tensor | None = None,
+    view: tuple[Tensor, Placed] | None = None,
 ) -> Summary:
     """For any model, on any grid.
 
@@ -39,9 +40,11 @@ def observe_volume(
         logits: (K, X, Y, Z) on the network's grid.
         features: (D, x, y, z) over the same field, as ``volume_features`` gives them. Only a selector whose
             ``features`` is not None needs them.
+        view: the image that the features are of, and its placement, if that is another grid's.
     """
     if features is not None and selector.features:
-        features = _slice_features(features, logits.shape[1:], placement, _FEATURE_SIDES[selector.features])
+        field, placed = view or (logits, placement)
+        features = _slice_features(features, field.shape[1:], placed, _FEATURE_SIDES[selector.features])
     return observe_probabilities(selector, name, scan, placement.back(activate(logits[None]))[0], features)
 
 

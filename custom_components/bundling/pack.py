@@ -12,7 +12,9 @@ from custom_components.arguments import Location, checked, paths
 from custom_components.errors import InputError
 from custom_components.files import write_bytes, write_folder
 from custom_components.models.configs import PUBLIC, foreign_config, stock_configs
+from custom_components.models.ensemble import LISTING
 from custom_components.models.model import DECLARATION, inference_config, read_metadata
+from custom_components.models.nnunet import results_folder
 from custom_components.models.sources import load_model
 from custom_components.workflows.stages import NESTED, SHIPPED, companion
 
@@ -32,6 +34,8 @@ def pack(output_dir: Location, bundle: Any = None, name: str | None = None, over
         overwrite: replace what was packed before under the same name.
     """
     roots = paths("bundle", bundle) or [SHIPPED / shipped for shipped in (*_MODELS, "site_adaptation")]
+    if other := [root for root in roots if results_folder(root) or (root / LISTING).is_file()]:
+        raise InputError(f"{other[0]} is an nnU-Net model or an ensemble, not a MONAI bundle; share it as it is")
     names = [str(name or read_metadata(root).get("name", root.resolve().name)) for root in roots]
     if len(set(names)) < len(names) or any(Path(one).name != one or one.startswith(".") for one in names):
         raise InputError(f"the bundles would be named {', '.join(names)}; pack one at a time, each with a plain --name")

@@ -85,5 +85,16 @@ def judge(before: Sequence[float], after: Sequence[float], annotated: int, final
     return Verdict(annotated, len(before), fmean(before), fmean(after), low, high, use_after, sentence)
 
 
+def joint_verdict(verdicts: Sequence[Verdict]) -> Verdict:
+    """For an ensemble, of which each model has kept its own better weights. Its Dice values are their means."""
+    first = verdicts[0]
+    if len(verdicts) == 1 or not first.held_out:
+        return first
+    before, after = (fmean(getattr(one, name) or 0 for one in verdicts) for name in ("before", "after"))
+    sentence = " ".join(f"Model {number}: {one.sentence}" for number, one in enumerate(verdicts, start=1))
+    use_after = any(one.use_after for one in verdicts)
+    return Verdict(first.annotated, first.held_out, before, after, None, None, use_after, sentence)
+
+
 def _cases(count: int) -> str:
     return f"{count} case{'s' * (count != 1)}"

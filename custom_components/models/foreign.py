@@ -45,16 +45,17 @@ class ForeignModel(Model):
             raise InputError(f"channel_def in {root / 'configs' / 'metadata.json'}: {error}") from None
 
         steps = list(Compose(preprocessing).flatten().transforms)
-        self._check_activation(config, len(outputs))
+        self._check_activation(config)
         for step in steps:
             if isinstance(step, LoadImaged) and tuple(step.keys)[:1] != ("image",):
                 raise InputError(f"{self.config_path} loads {step.keys}; its preprocessing must load one key, image")
-        self.grid = ForeignGrid(Compose([s for s in steps if not isinstance(s, _LOADERS)]), self.network.input_order)
+        after_loading = [step for step in steps if not isinstance(step, _LOADERS)]
+        self.grid = ForeignGrid(after_loading, self.network.input_order, self.network.outputs.are_classes)
         spacings = [step.spacing_transform.pixdim for step in steps if isinstance(step, Spacingd)]
         self.voxel_mm = float(abs(spacings[-1]).mean()) if spacings else 1.0
 
     def describe(self) -> dict[str, Any]:
-        channels = {"inputs": self.network.input_order, "outputs": self.network.output_order}
+        channels = {"inputs": self.network.input_order, "outputs": self.network.outputs.order}
         return self._hashes() | {"config_sha256": file_hash(self.config_path), **channels}
 
     def write_description(self, folder: Path, template: Path, step: str) -> None:
@@ -67,8 +68,8 @@ class ForeignModel(Model):
         card = folder / "docs" / "README.md"
         write_bytes(card, (card.read_bytes() if card.exists() else b"") + f"\n\n{step}\n".encode())
 
-    def own_weights(self, weights: Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor]:
-        return {name.removeprefix("network."): value for name, value in weights.items()}
+    def write_weights(self, folder: Path, weights: Mapping[str, torch.Tensor]) -> None:
+        super().write_weights(folder, {name.removeprefix("network."): value for name, value in weights.items()})
 
     def _build(self, parser: ConfigParser, *keys: str) -> Any:
         key = next((key for key in keys if key in parser), None)
@@ -79,9 +80,9 @@ class ForeignModel(Model):
         except Exception as error:  # It is the bundle's own code that runs here.
             raise InputError(f"{key} in {self.config_path} cannot be built: {error.__cause__ or error}") from None
 
-    def _check_activation(self, config: Mapping[str, Any], outputs: int) -> None:
-        postprocessing = str(config.get("postprocessing")).lower()
-        wrong = "softmax" if outputs == 3 else "sigmoid"
+    def _check_activation(self, config: Mapping[str, Any]) -> None:
+        postprocessing, outputs = str(config.get("postprocessing")).lower(), self.network.outputs.count
+        wrong = "sigmoid" if self.network.outputs.are_classes else "softmax"
         if f"'{wrong}': true" in postprocessing:
             raise InputError(
                 f"{self.config_path} applies a {wrong} to {outputs} outputs; three regions take a sigmoid, and four "

@@ -1,4 +1,4 @@
-"""A model is a bundle folder: a network, its weights, and what its inputs and outputs mean."""
+"""A model: a network, its weights, and what its inputs and outputs mean. Ours is a bundle folder."""
 
 import copy
 import functools
@@ -22,6 +22,7 @@ from custom_components.models.configs import stock_configs
 from custom_components.models.weights import read_checkpoint
 from custom_components.networks import AxialInferer
 from custom_components.transforms import Grid
+from custom_components.transforms.grid import Placed
 from custom_components.tta import Adapter, create_adapter
 
 FORMAT_VERSION = 1
@@ -29,6 +30,8 @@ FORMAT_VERSION = 1
 DECLARATION = "segmentation_model"
 #: MONAI Label offers every file in ``models`` as a model, so the other tensors lie elsewhere.
 WEIGHTS, STREAM, SUMMARIES = "models/model.pt", "state/stream.pt", "state/source.pt"
+#: A case's image on a model's grid, and where that lies.
+View = tuple[torch.Tensor, Placed]
 _BRATS_VOLUME_MM3 = 240 * 240 * 155
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), undefined=jinja2.StrictUndefined, keep_trailing_newline=True
@@ -36,13 +39,14 @@ _TEMPLATES = jinja2.Environment(
 
 
 class Model:
-    """A network with the grid that it works on.
+    """A network with the grid that it works on. Models of other formats extend it, and callers need not know.
 
     Attributes:
         network: takes ``SEQUENCES`` and gives the logits of ``REGIONS`` (3-D) or of the four levels (2-D).
         network_def: the config that builds it.
         metadata: the bundle's ``metadata.json``.
-        location: the folder, or the checkpoint file, that it was read from; None for fresh weights.
+        location: the folder, or the checkpoint file, that it was read from; None for fresh weights. An ensemble
+            has a list.
         voxel_mm: the mean side of the grid's voxels; for a resizing grid, on a BraTS volume.
     """
 
@@ -50,7 +54,8 @@ class Model:
         self, network: nn.Module, network_def: dict[str, Any], metadata: dict[str, Any], location: Path | None = None
     ) -> None:
         self.network: Any = network
-        self.network_def, self.metadata, self.location = network_def, metadata, location
+        self.network_def, self.metadata = network_def, metadata
+        self.location: Any = location
         declared = metadata[DECLARATION]
         self.grid: Any = Grid(
             declared["size"], declared["spacing"], declared["size_multiple"], declared.get("fixed_size", False)
@@ -69,6 +74,15 @@ class Model:
     def has_fixed_size(self) -> bool:
         """Whether the network takes images of one size only, and so no patches."""
         return self.grid.fixed
+
+    @property
+    def members(self) -> list["Model"]:
+        """The models that learn, each by itself: this one, or those of an ensemble."""
+        return [self]
+
+    def views(self, data: Mapping[str, Any]) -> list[View]:
+        """Of a case after ``ToNetworkGridd``, what each of the ``members`` sees."""
+        return [(data["image"], data["placement"])]
 
     def adapter(self, method: str, **settings: Any) -> Adapter:
         """The test-time adaptation ``method``, told what it needs to know of this model."""
@@ -106,21 +120,21 @@ class Model:
         weights: Mapping[str, torch.Tensor] | None = None,
         stream: Mapping[str, Any] | None = None,
     ) -> None:
-        """Write a bundle that runs like ``template``, whole or not at all. It holds no image, case name or path.
+        """Write the model in its own format, whole or not at all. It holds no image, case name or path.
 
         Args:
-            template: the bundle whose configs and licence it takes.
+            template: the bundle whose configs and licence a model of ours takes.
             step: one sentence on how the weights came about, which joins the model's history.
             weights: a state dict to save in place of the network's.
             stream: what a later run needs to continue adapting.
         """
         plain = {
             name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
-            for name, value in self.own_weights(self.network.state_dict() if weights is None else weights).items()
+            for name, value in (self.network.state_dict() if weights is None else weights).items()
         }
         with write_folder(folder) as partial:
             self.write_description(partial, template, step)
-            write_tensors(partial / WEIGHTS, plain)
+            self.write_weights(partial, plain)
             write_summaries(partial, self.summaries)
             if stream is not None:
                 write_tensors(partial / STREAM, stream)
@@ -147,9 +161,9 @@ class Model:
         card = _TEMPLATES.get_template("card.md").render(declared=declared, network_def=self.network_def)
         write_text(folder / "docs" / "README.md", card)
 
-    def own_weights(self, weights: Mapping[str, torch.Tensor]) -> Mapping[str, torch.Tensor]:
-        """A state dict of ``network`` as the bundle's ``model.pt`` holds it."""
-        return weights
+    def write_weights(self, folder: Path, weights: Mapping[str, torch.Tensor]) -> None:
+        """Write a state dict of ``network`` as this format keeps it."""
+        write_tensors(folder / WEIGHTS, weights)
 
     def _state(self, name: str) -> dict[str, Any]:
         if self.location is None or not (path := self.location / name).is_file():
@@ -174,7 +188,10 @@ def write_summaries(bundle: Path, summaries: Mapping[str, torch.Tensor]) -> None
 def read_metadata(root: Path) -> dict[str, Any]:
     path = root / "configs" / "metadata.json"
     if not path.is_file():
-        hint = f"; did you mean {root / 'bundle'}?" if (root / "bundle").is_dir() else ""
+        near = [*root.glob("bundle"), *sorted(plans.parent for plans in root.glob("*/plans.json"))]
+        hint = f"; did you mean {' or '.join(map(str, near))}?" if near else ""
+        if (root / "plans.pkl").exists():
+            hint = "; it is from nnU-Net v1, and only v2 is supported"
         raise InputError(f"{root} is not a bundle folder: it has no configs/metadata.json{hint}")
     try:
         metadata = dict(json.loads(path.read_bytes()))

@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 
-from custom_components.arguments import Location, checked
+from custom_components.arguments import Location, checked, paths
 from custom_components.errors import InputError
+from custom_components.models.ensemble import LISTING, Ensemble, listed_models
 from custom_components.models.foreign import ForeignModel
 from custom_components.models.model import DECLARATION, WEIGHTS, Model, inference_config, read_metadata
+from custom_components.models.nnunet import NNUNetModel, results_folder
 from custom_components.models.parsing import build_network, literal_component
 from custom_components.models.weights import load_weights
 from custom_components.runtime import pick_device
@@ -25,25 +27,55 @@ PAPER_GRID = {"size": [160, 192, 160], "spacing": None, "size_multiple": 16}
 
 @checked
 def load_model(
-    source_bundle: Location,
+    source_bundle: Any,
     device: torch.device | str = "cpu",
     spatial_dims: int | None = None,
     bundle_root: Location | None = None,
     network_def: Mapping[str, Any] | None = None,
+    nnunet_mirroring: bool | None = None,
 ) -> Model:
     """Read a model.
 
     Args:
-        source_bundle: a bundle folder, this project's or another's, or a checkpoint of the VISTA paper's U-Net.
+        source_bundle: a bundle folder, this project's or another's; an nnU-Net results folder, or a fold of it; a
+            checkpoint of the VISTA paper's U-Net; or a list of those, as an ensemble.
         device: where the network goes; ``auto`` is a GPU if there is one.
         spatial_dims: the kind of network that the caller needs, if it matters.
         bundle_root: the running bundle.
         network_def: the running config's, with any overrides. It applies if ``source_bundle`` is ``bundle_root``.
+        nnunet_mirroring: False has an nnU-Net model skip the mirror images, as its ``--disable_tta`` does.
     """
-    root, device = Path(source_bundle), pick_device(device)
-    metadata = _checkpoint_metadata(root, bundle_root) if root.is_file() else read_metadata(root)
+    roots, device = _places(source_bundle), pick_device(device)
+    if len(roots) > 1 and spatial_dims == 2:
+        raise InputError("an ensemble is made of 3-D models, and this step needs one 2-D model")
+    dims = 3 if len(roots) > 1 else spatial_dims
+    models = [_load(root, device, dims, bundle_root, network_def, nnunet_mirroring is not False) for root in roots]
+    return Ensemble(models) if len(models) > 1 else models[0]
+
+
+def _places(source_bundle: Any) -> list[Path]:
+    """A command line leaves ``a,b`` and ``[a/b, c]`` as text."""
+    if isinstance(source_bundle, str) and "," in source_bundle and not Path(source_bundle).expanduser().exists():
+        source_bundle = [name.strip() for name in source_bundle.strip("[]").split(",")]
+    if not (roots := paths("source_bundle", source_bundle)):
+        raise InputError("source_bundle is empty; give a model's folder")
+    return [path for root in roots for path in (listed_models(root) if (root / LISTING).is_file() else [root])]
+
+
+def _load(
+    root: Path,
+    device: torch.device,
+    spatial_dims: int | None,
+    bundle_root: Location | None,
+    network_def: Mapping[str, Any] | None,
+    mirrors: bool,
+) -> Model:
+    results = results_folder(root)
+    metadata = {} if results else _checkpoint_metadata(root, bundle_root) if root.is_file() else read_metadata(root)
     if spatial_dims not in (None, found := metadata.get(DECLARATION, {}).get("spatial_dims", 3)):
         raise InputError(f"{root} holds a {found}-D model, and this step needs a {spatial_dims}-D one")
+    if results:
+        return NNUNetModel(results, root, device, mirrors)
     if DECLARATION not in metadata:
         return ForeignModel(root, metadata, device)
     if root.is_file():

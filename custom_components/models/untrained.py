@@ -12,7 +12,6 @@ from torch import nn
 from custom_components import runtime
 from custom_components.arguments import Location, Natural, checked
 from custom_components.errors import InputError, is_out_of_memory
-from custom_components.models.foreign import ForeignModel
 from custom_components.models.model import DECLARATION, Model, inference_config, read_metadata
 from custom_components.models.parsing import build_network, literal_component
 from custom_components.models.sources import load_model
@@ -23,7 +22,7 @@ from custom_components.transforms import Grid
 @checked
 def model_to_train(
     bundle_root: Location,
-    source_bundle: Location | None,
+    source_bundle: Any,
     size: Sequence[int],
     spacing: Sequence[float | None] | None,
     device: torch.device,
@@ -46,8 +45,11 @@ def model_to_train(
     dims = metadata[DECLARATION]["spatial_dims"]
     if source_bundle is not None:
         model = load_model(source_bundle, device, dims, bundle_root)
-        if isinstance(model, ForeignModel):
-            raise InputError(f"{source_bundle} is not one of this project's bundles; fine-tune it with its own config")
+        if type(model) is not Model:
+            raise InputError(
+                f"{source_bundle} is not one of this project's bundles; adapt.yaml fine-tunes it on annotated slices, "
+                "and its own tools on whole labels"
+            )
         if not fresh_weights:
             return model
         network_def, metadata = model.network_def, model.metadata

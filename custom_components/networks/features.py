@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from monai.inferers import SlidingWindowInferer
 from torch import Tensor, nn
 
 from custom_components.errors import InputError
+from custom_components.networks.windows import MirroredWindows
 from custom_components.networks.wrapped import WrappedNetwork
 from custom_components.runtime import autocast, channels_last
 from custom_components.runtime.screening import ScreenedDynUNet
@@ -57,7 +59,10 @@ def volume_features(
     if isinstance(network, ScreenedDynUNet):  # its layers see only parts of the image
         network = network.network
     if isinstance(network, WrappedNetwork):
-        return volume_features(network.network, image[:, network.input_order], kind, network.inferer)
+        inferer = network.inferer
+        if isinstance(inferer, MirroredWindows):  # Features do not mirror as logits do.
+            inferer = SlidingWindowInferer(inferer.roi_size, overlap=0)
+        return volume_features(network.folds[0], image[:, network.input_order], kind, inferer)
 
     def predict(window: Tensor) -> Tensor:
         with autocast(window):

@@ -14,7 +14,7 @@ from typing import Any
 import filelock
 
 from custom_components import __version__, distributed
-from custom_components.arguments import Location, checked
+from custom_components.arguments import Location, checked, paths
 from custom_components.cases import Case
 from custom_components.errors import InputError
 from custom_components.files import digest, write_json
@@ -266,11 +266,9 @@ class RunFolder:
 
     def _clear(self) -> None:
         for key, item in self.inputs.items():
-            place = item.location and item.location.resolve()
-            if place and any(place.is_relative_to(self.path.resolve() / name) for name in _PRODUCTS):
-                raise InputError(
-                    f"overwriting would remove this run's own {key}, {item.location}; use another output_dir"
-                )
+            for place in paths(key, item.location):
+                if any(place.resolve().is_relative_to(self.path.resolve() / name) for name in _PRODUCTS):
+                    raise InputError(f"overwriting would remove this run's own {key}, {place}; use another output_dir")
         if (self.path / "selection.json").exists():
             handed_out = [*self.site.listing("drafts"), "selection.csv"]
             if edited := next(filter(self.site.is_edited, handed_out), None):

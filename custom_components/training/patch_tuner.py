@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,11 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from custom_components import runtime
+from custom_components.networks import WrappedNetwork
 from custom_components.training.fine_tuning import FineTuner
 from custom_components.training.hold_out import HoldOut
-from custom_components.training.patches import ADJACENT, PSEUDO_LABEL, Example, ExampleStore, degrade
-from custom_components.tta.boxes import side_near
+from custom_components.training.patches import ADJACENT, PSEUDO_LABEL, ExampleStore, degrade, spots
+from custom_components.tta.boxes import side_near, with_context
 
 _ENOUGH_CASES = 12
 _WARM_UP = 0.1
@@ -46,6 +47,7 @@ class PatchTuner(FineTuner):
     """Trains a copy of ``network`` on one patch a step, with its batch statistics fixed.
 
     The layers at full resolution stay fixed too, but for the last: they hold few weights and take much of the time.
+    A network that works in windows is shown a whole one, and learns from a ``patch`` of it.
 
     The rate rises over the first tenth of the steps, and falls linearly to zero. ``state_dict`` holds all that a
     resumed run needs, the network and the optimizer included.
@@ -68,7 +70,7 @@ class PatchTuner(FineTuner):
         self.examples, self.rows, self.recipe = examples, rows, recipe
         network = runtime.frozen(network)
         self._like = next(network.parameters())
-        fixed = finest_layers(network, self._draw(0, np.random.default_rng(seed)).image[None])
+        fixed = finest_layers(network, lambda: self._pass(network, 0, np.random.default_rng(seed)))
         network.requires_grad_(True)
         for layer in fixed:
             layer.requires_grad_(False)
@@ -89,20 +91,26 @@ class PatchTuner(FineTuner):
         share = min((step + 1) / (_WARM_UP * self.steps), 1) * (1 - step / self.steps)
         self.optimizer.param_groups[0]["lr"] = share * recipe.learning_rate
 
-        image, targets, trust = self._draw(step, rng)
-        logits = runtime.forward(self.network, image[None])[0].contiguous()
+        logits, targets, trust = self._pass(self.network, step, rng)
         terms = ((trust == PSEUDO_LABEL, recipe.pseudo_weight), (trust >= ADJACENT, 1.0))
         losses = [weight * masked_loss(logits, targets, mask) for mask, weight in terms if mask.any()]
         return torch.stack(losses).sum() if losses else 0 * logits.sum()
 
-    def _draw(self, step: int, rng: np.random.Generator) -> Example:
+    def _pass(self, network: nn.Module, step: int, rng: np.random.Generator) -> tuple[torch.Tensor, ...]:
+        """The logits of a patch of the step's example, and its targets and trust."""
         recipe, row = self.recipe, self.rows[step]
-        sides: Sequence[int] = self.examples.shapes[row]
+        shape: Sequence[int] = self.examples.shapes[row]
+        sides = shape
         if recipe.patch_mm is not None:
-            sides = [side_near(mm / recipe.voxel_mm, size) for mm, size in zip(recipe.patch_mm, sides, strict=True)]
-        image, targets, trust = self.examples.draw(row, sides, self._like.device, rng)
-        image = degrade(image, recipe.degradation, recipe.voxel_mm, rng)
-        return Example(image.to(self._like.dtype), targets.to(self._like.dtype), trust)
+            sides = [side_near(mm / recipe.voxel_mm, size) for mm, size in zip(recipe.patch_mm, shape, strict=True)]
+        drawn = self.examples.draw(row, with_context(sides, network, shape), self._like.device, rng)
+        image = degrade(drawn.image, recipe.degradation, recipe.voxel_mm, rng)[None].to(self._like.dtype)
+        targets = drawn.targets.to(self._like.dtype)
+        if not isinstance(network, WrappedNetwork):
+            return runtime.forward(network, image)[0].contiguous(), targets, drawn.trust
+        with runtime.autocast(image):
+            logits, box = network.patch(image, self.examples.centre(spots(drawn), sides, rng), sides)
+        return logits[0].contiguous(), targets[box], drawn.trust[box]
 
 
 def masked_loss(logits: torch.Tensor, targets: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -120,8 +128,8 @@ def share_of_rate(cases: int) -> float:
 
 
 @torch.no_grad()
-def finest_layers(network: nn.Module, images: torch.Tensor) -> list[nn.Module]:
-    """The layers with weights whose maps have the most voxels, apart from the one that runs last."""
+def finest_layers(network: nn.Module, run: Callable[[], Any]) -> list[nn.Module]:
+    """The layers with weights whose maps have the most voxels in ``run``, apart from each fold's last."""
     voxels: dict[nn.Module, int] = {}
 
     def record(layer: nn.Module, _: Any, output: Any) -> None:
@@ -131,8 +139,10 @@ def finest_layers(network: nn.Module, images: torch.Tensor) -> list[nn.Module]:
         for layer in network.modules():
             if list(layer.parameters(recurse=False)) and not list(layer.children()):
                 hooks.enter_context(layer.register_forward_hook(record))
-        runtime.forward(network, images)
-    return [layer for layer in list(voxels)[:-1] if voxels[layer] == max(voxels.values())]
+        run()
+    folds = [set(fold.modules()) for fold in (network.folds if isinstance(network, WrappedNetwork) else [network])]
+    earlier = [layer for fold in folds for layer in [layer for layer in voxels if layer in fold][:-1]]
+    return [layer for layer in earlier if voxels[layer] == max(voxels.values())]
 
 
 def in_turn(rows: Sequence[int], count: int, rng: np.random.Generator) -> list[int]:

@@ -57,13 +57,9 @@ class ExampleStore:
     def add(self, example: Example) -> int:
         """Keep an example, and return its row."""
         image, targets, trust = example
-        best = (trust == trust.max())[0]
-        brain = best & image.bool().any(dim=0)
-        anywhere = brain if brain.any() else best
-        tumour = anywhere & (targets[2] > 0.5)
         packed = [image.half(), targets.mul(255).round().byte(), trust.byte()]
         torch.save([part.contiguous().cpu().clone() for part in packed], Path(self._folder.name, str(len(self))))
-        self._spots.append((_spread(tumour if tumour.any() else anywhere), _spread(anywhere)))
+        self._spots.append(spots(example))
         self.shapes.append(image.shape[1:])
         return len(self) - 1
 
@@ -74,12 +70,24 @@ class ExampleStore:
 
     def draw(self, row: int, sides: Sequence[int], device: torch.device, rng: np.random.Generator) -> Example:
         """A patch of ``sides`` voxels, mirrored at random."""
-        spots = self._spots[row][0 if rng.random() < self.near_tumour else 1]
-        reach = np.array(sides) // 5
-        centre = rng.choice(spots) + rng.integers(-reach, reach + 1)
-        patch = self.read(row, box_at(centre.tolist(), sides, self.shapes[row]), device)
+        patch = self.read(row, box_at(self.centre(self._spots[row], sides, rng), sides, self.shapes[row]), device)
         axes = [axis for axis in (1, 2, 3) if rng.random() < 0.5]
         return Example(*(part.flip(axes) for part in patch))
+
+    def centre(self, among: tuple[np.ndarray, np.ndarray], sides: Sequence[int], rng: np.random.Generator) -> list[int]:
+        """Where a patch of ``sides`` is to lie, given an example's ``spots``."""
+        chosen, reach = among[0 if rng.random() < self.near_tumour else 1], np.array(sides) // 5
+        return (rng.choice(chosen) + rng.integers(-reach, reach + 1)).tolist()
+
+
+def spots(example: Example) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of some of an example's most trusted voxels: in the tumour, and anywhere in the brain."""
+    image, targets, trust = example
+    best = (trust == trust.max())[0]
+    brain = best & image.bool().any(dim=0)
+    anywhere = brain if brain.any() else best
+    tumour = anywhere & (targets[2] > 0.5)
+    return _spread(tumour if tumour.any() else anywhere), _spread(anywhere)
 
 
 def degrade(image: torch.Tensor, strength: float, voxel_mm: float, rng: np.random.Generator) -> torch.Tensor:

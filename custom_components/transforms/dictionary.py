@@ -18,9 +18,8 @@ from custom_components.cases.schemes import decode, encode
 from custom_components.errors import CaseRefusedError, InputError, check_choice
 from custom_components.imaging.shifts import SiteShift
 from custom_components.imaging.specks import without_specks
-from custom_components.regions import activate, to_levels
-from custom_components.transforms.foreign_grid import ForeignGrid
-from custom_components.transforms.grid import Grid, Placement
+from custom_components.regions import to_levels
+from custom_components.transforms.grid import AnyGrid, Placed
 
 
 class LoadCased(Transform):
@@ -74,13 +73,14 @@ class SimulateSited(Transform):
 class ToNetworkGridd(Transform):
     """Put ``scan`` on the network's grid as ``image`` (4, X, Y, Z), with its ``placement`` and ``voxel_ml``."""
 
-    def __init__(self, grid: Grid | ForeignGrid) -> None:
+    def __init__(self, grid: AnyGrid) -> None:
         self.grid = grid
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image, placement = self.grid(data["scan"])
-        voxel_ml = data["scan"].geometry.voxel_ml * placement.scan_voxels
-        return {**data, "image": image, "placement": placement, "voxel_ml": voxel_ml}
+        scan = replace(data["scan"], notes=(*data["scan"].notes, *placement.notes))
+        voxel_ml = scan.geometry.voxel_ml * placement.scan_voxels
+        return {**data, "scan": scan, "image": image, "placement": placement, "voxel_ml": voxel_ml}
 
 
 class ToExampled(Transform):
@@ -142,15 +142,15 @@ def mask_values(data: Mapping[str, Any]) -> np.ndarray:
     return values[0] if len(values) == 1 else values
 
 
-def segment(logits: torch.Tensor, scan: Scan, placement: Placement, remove_specks: bool | None = None) -> torch.Tensor:
-    """Logits (C, ...) on the network's grid to levels (X, Y, Z) in the scan's box. Nothing lies outside the brain.
+def segment(logits: torch.Tensor, scan: Scan, placement: Placed, remove_specks: bool | None = None) -> torch.Tensor:
+    """Logits (C, ...) on the network's grid to levels (X, Y, Z) in the scan's box.
 
     Args:
         remove_specks: leave out the small parts that the model doubts. None does, unless the model's format has its own
             definition of a mask.
     """
-    probabilities = placement.back(activate(logits[None]))
-    levels = to_levels(probabilities)[0, 0].cpu() * scan.brain
+    probabilities = placement.probabilities(logits[None])
+    levels = to_levels(probabilities)[0, 0].cpu() * (scan.brain if placement.keeps_to_brain else 1)
     if remove_specks is None:
-        remove_specks = getattr(placement, "removes_specks", True)
+        remove_specks = placement.removes_specks
     return without_specks(levels, probabilities[0], scan.geometry.voxel_ml) if remove_specks else levels

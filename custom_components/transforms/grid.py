@@ -1,7 +1,8 @@
 """The grid that a network works on, and the way from a scan to it and back."""
 
 import math
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,14 +11,45 @@ from custom_components.arguments import checked
 from custom_components.cases import Scan
 from custom_components.errors import InputError
 from custom_components.imaging.resampling import axis_weights, resample, within_brain, z_score
-from custom_components.regions import to_levels, to_regions
+from custom_components.regions import activate, to_levels, to_regions
 
 #: Voxels that lie within this fraction of a voxel are the same. Headers round their spacings.
 _SAME_VOXELS = 1e-3
 
 
+class Placed(ABC):
+    """Where any network's grid lies in one scan's box, and how its logits become that scan's mask.
+
+    Attributes:
+        removes_specks: unless the user decides, doubtful specks are removed from the mask.
+        keeps_to_brain: the mask is cleared outside the brain.
+        notes: what the user should know about how the scan was prepared.
+    """
+
+    removes_specks: bool = True
+    keeps_to_brain: bool = True
+    notes: tuple[str, ...] = ()
+
+    @property
+    @abstractmethod
+    def scan_voxels(self) -> float:
+        """How many of the scan's voxels one of this grid's covers."""
+
+    @abstractmethod
+    def back(self, maps: torch.Tensor) -> torch.Tensor:
+        """Maps (..., X, Y, Z) on this grid, interpolated onto the scan's box."""
+
+    def probabilities(self, logits: torch.Tensor) -> torch.Tensor:
+        """For logits (N, C, X, Y, Z) on this grid, what ``to_levels`` makes the mask of, in the scan's box."""
+        return self.back(activate(logits))
+
+
+#: Gives a scan's image (4, X, Y, Z) on a network's grid, and where that lies.
+AnyGrid = Callable[[Scan], tuple[torch.Tensor, Placed]]
+
+
 @dataclass(frozen=True)
-class Placement:
+class Placement(Placed):
     """Where a network's grid lies in one scan's box: for each axis, its start and its step in the scan's voxels."""
 
     scan_shape: tuple[int, ...]
@@ -38,7 +70,6 @@ class Placement:
 
     @property
     def scan_voxels(self) -> float:
-        """How many of the scan's voxels one of this grid's covers."""
         return math.prod(self.steps)
 
     def levels(self, levels: torch.Tensor) -> torch.Tensor:
@@ -46,7 +77,6 @@ class Placement:
         return to_levels(self.forward(to_regions(levels[None, None]).float()) + 1e-3)[0]
 
     def back(self, maps: torch.Tensor) -> torch.Tensor:
-        """Maps (..., X, Y, Z) on this grid, interpolated onto the scan's box."""
         if box := self.box:
             return maps[..., box[0], box[1], box[2]]
         weights = [

@@ -100,6 +100,11 @@ class Adapter(Inferer):
         self.cases_seen = 0
 
     @property
+    def members(self) -> list["Adapter"]:
+        """Those that work on one network each: this one, or those of an ensemble."""
+        return [self]
+
+    @property
     def is_stream(self) -> bool:
         """Whether predicting a case changes the answers for later ones."""
         return bool(self._parts())

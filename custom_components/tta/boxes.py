@@ -31,11 +31,19 @@ def box_at(centre: Sequence[int], sides: Sequence[int], shape: Sequence[int]) ->
     return (..., *(slice(start, start + side) for start, side in zip(starts, sides, strict=True)))
 
 
-def tumour_box(tumour: torch.Tensor, voxel_mm: float) -> Box:
-    """A box around all of ``tumour`` (X, Y, Z), with a margin. Without a tumour it is the whole image."""
+def with_context(sides: Sequence[int], network: Any, shape: Sequence[int]) -> list[int]:
+    """``sides``, made as large as a ``network`` that has a ``context`` needs them in an image of ``shape``."""
+    return list(map(max, sides, network.context(shape))) if hasattr(network, "context") else list(sides)
+
+
+def tumour_box(tumour: torch.Tensor, voxel_mm: float, network: Any = None) -> Box:
+    """A box around all of ``tumour`` (X, Y, Z), with a margin and the ``network``'s context.
+
+    Without a tumour it is the whole image.
+    """
     centre, sides = [], []
     for axis, size in enumerate(tumour.shape):
         found = tumour.any(dim=[other for other in range(3) if other != axis]).nonzero()[:, 0].tolist() or [0, size - 1]
         centre.append((found[0] + found[-1] + 1) // 2)
         sides.append(side_near(found[-1] + 1 - found[0] + 2 * _TUMOUR_MARGIN_MM / voxel_mm, size, at_least=True))
-    return box_at(centre, sides, tumour.shape)
+    return box_at(centre, with_context(sides, network, tumour.shape), tumour.shape)

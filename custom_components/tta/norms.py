@@ -56,17 +56,17 @@ class NormLayers:
     @torch.no_grad()
     def follow(self, other: "NormLayers", decay: float, statistics: bool = True) -> None:
         """Parameters ← decay·own + (1 − decay)·the other's, and the ``statistics`` are copied."""
-        for own, theirs in zip(self.norms.parameters(), other.norms.parameters(), strict=True):
-            own.lerp_(theirs, 1 - decay)
-        for statistic, measured in zip(self.norms.buffers(), other.norms.buffers(), strict=True) if statistics else ():
-            statistic.copy_(measured)
+        if own := list(self.norms.parameters()):
+            torch._foreach_lerp_(own, list(other.norms.parameters()), 1 - decay)
+        if statistics:
+            runtime.copy_buffers(other.norms, self.norms)
 
 
 @contextlib.contextmanager
 def before_each(layers: Sequence[_BatchNorm], visit: Callable[[int, torch.Tensor], None]) -> Iterator[None]:
     """Within this, ``visit`` gets each layer's index and the mean and variance (2, C) of its input, before it runs.
 
-    Of a case that goes through the network in several windows, it gets the first.
+    It gets a layer's first input only. A ``WrappedNetwork`` makes that one batch of windows from all over the case.
     """
     seen = set()
 

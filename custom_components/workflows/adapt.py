@@ -1,9 +1,9 @@
 """Adapting a model on annotated slices: a 3-D one by fine-tuning, a 2-D one by Mean Teacher."""
 
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from custom_components.annotation import Annotations
 from custom_components.arguments import Count, Location, Natural, Weight, checked
 from custom_components.errors import InputError
 from custom_components.metrics import Verdict
+from custom_components.metrics.verdict import joint_verdict
 from custom_components.models import Model
 from custom_components.sites import Cohort, RunFolder
 from custom_components.training import AnnotatedImage, SiteSlices, learn_annotations, place_annotations
@@ -24,6 +25,8 @@ from custom_components.training.curves import Curves
 from custom_components.training.methods import slice_learner
 from custom_components.training.schedule import PolynomialDecay
 from custom_components.training.slice_learner import SliceLearner
+from custom_components.training.slice_tuning import Tuned
+from custom_components.tta.committee import joint_weights
 from custom_components.workflows.lazy import Learnable
 from custom_components.workflows.progress import Progress
 from custom_components.workflows.resume import Reseed, Resume
@@ -35,6 +38,8 @@ ANNOTATION_COLUMNS = ("case", "axis", "slice", "status", "round")
 
 class FineTuning:
     """Fine-tunes ``output``'s 3-D model on its annotations, and writes the better of before and after as ``bundle/``.
+
+    Each model of an ensemble is fine-tuned and judged by itself. The curves are the first one's.
 
     Args:
         template: the bundle whose configs the new one takes.
@@ -59,24 +64,35 @@ class FineTuning:
         self.results = AdaptationResults(
             output, template, self.model, output.cohort, output.inputs["annotations"], curves
         )
-        handlers = [curves, *train_handlers, Resume(output, {"curves": curves}), Progress("fine-tuning", "step")]
-        self.settings: dict[str, Any] = {"max_iterations": max_iterations, "seed": seed, "handlers": handlers}
+        self.handlers = [[curves, *train_handlers, Resume(output, {"curves": curves})]]
+        self.handlers += [
+            [*train_handlers, Resume(output, name=f"model{n}")] for n in range(1, len(self.model.members))
+        ]
+        self.settings: dict[str, Any] = {"max_iterations": max_iterations, "seed": seed}
         if learning_rate is not None:
             self.settings["learning_rate"] = learning_rate
 
     def run(self) -> None:
-        model, cases, transform = self.model, self.dataset.data, self.dataset.transform
         self.results.announce()
-        annotated = Learnable([case for case in cases if case.name in self.planes], transform, self._placed)
-        others = Learnable([case for case in cases if case.name not in self.planes], transform, itemgetter("image"))
-        tuned = learn_annotations(
-            model.network, annotated, others, model.voxel_mm, whole_images=model.has_fixed_size, **self.settings
-        )
-        how = f"Fine-tuned for {tuned.steps} iterations"
-        self.results.write(tuned.weights, tuned.verdict, how, annotated.refusals | others.refusals)
+        refusals: dict[str, str] = {}
+        tuned = [self._tune(index, refusals) for index in range(len(self.model.members))]
+        weights, verdict = joint_weights([one.weights for one in tuned]), joint_verdict([one.verdict for one in tuned])
+        self.results.write(weights, verdict, f"Fine-tuned for {tuned[0].steps} iterations", refusals)
 
-    def _placed(self, data: Mapping[str, Any]) -> AnnotatedImage:
-        return place_annotations(data["image"], data["scan"], data["placement"], self.planes[data["case"].name])
+    def _tune(self, index: int, refusals: dict[str, str]) -> Tuned:
+        model, cases, transform = self.model.members[index], self.dataset.data, self.dataset.transform
+        with_planes, without = ([case for case in cases if (case.name in self.planes) == has] for has in (True, False))
+        annotated = Learnable(with_planes, transform, functools.partial(self._placed, index))
+        others = Learnable(without, transform, lambda data: self.model.views(data)[index][0])
+        handlers = [*self.handlers[index], Progress("fine-tuning", "step")]
+        settings = self.settings | {"whole_images": model.has_fixed_size, "handlers": handlers}
+        tuned = learn_annotations(model.network, annotated, others, model.voxel_mm, **settings)
+        refusals |= annotated.refusals | others.refusals
+        return tuned
+
+    def _placed(self, index: int, data: Mapping[str, Any]) -> AnnotatedImage:
+        image, placement = self.model.views(data)[index]
+        return place_annotations(image, data["scan"], placement, self.planes[data["case"].name])
 
 
 @checked

@@ -1,9 +1,11 @@
 """Adapting to a site without labels, and carrying that from one run to the next."""
 
+import functools
 import logging
-from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
+import torch
 from ignite.engine import Engine, Events
 
 from custom_components import distributed
@@ -48,21 +50,27 @@ class AdaptedBundle:
 
     def _learn(self, engine: CaseEvaluator) -> None:
         """Every process learns the same from the whole cohort, so that its masks are those of a single process."""
-        if not isinstance(self.adapter, Vista) or not self.adapter.learns:
+        learners = [one for one in self.adapter.members if isinstance(one, Vista) and one.learns]
+        if not learners:
             return
         keys = [(case, self.output.site.scan_key(case)) for case in self.output.cohort.cases if not case.problem]
         new, earlier = ([case for case, key in keys if (key in engine.studied) == seen] for seen in (False, True))
         if not new:
             return
         logger.info("Learning from the site's %d new cases, without labels.", len(new))
-        fresh, known = (Learnable(cases, engine.dataset.transform, itemgetter("image")) for cases in (new, earlier))
         attempt = digest([self.output.fingerprint, [key for _, key in keys], engine.studied])
-        handlers = [Resume(self.output, name=attempt), Progress("learning", "step")]
-        learning = learn_site(self.adapter, self.model.network, fresh, known, handlers)
-        if learning.note:
-            logger.warning("Note: %s.", learning.note)
+        for index, (member, learner) in enumerate(zip(self.model.members, learners, strict=True)):
+            pick = functools.partial(self._image, index)
+            fresh, known = (Learnable(cases, engine.dataset.transform, pick) for cases in (new, earlier))
+            handlers = [Resume(self.output, name=f"{attempt}{index or ''}"), Progress("learning", "step")]
+            learning = learn_site(learner, member.network, fresh, known, handlers)
+            if learning.note:
+                logger.warning("Note: %s.", learning.note)
         engine.studied = sorted({*engine.studied, *(key for _, key in keys)})
         engine.fire_event(CaseEvents.LEARNT)
+
+    def _image(self, member: int, data: dict[str, Any]) -> torch.Tensor:
+        return self.model.views(data)[member][0]
 
     def _write(self, engine: CaseEvaluator) -> None:
         step = f"Adapted without labels by `{self.method}`, on {engine.cases_learnt} cases of a site."

@@ -68,7 +68,7 @@ class CaseEvaluator(SupervisedEvaluator):
 
     @property
     def cases_learnt(self) -> int:
-        return self.adapter.cases_learnt if isinstance(self.adapter, Vista) else self.adapter.cases_seen
+        return max(one.cases_learnt if isinstance(one, Vista) else one.cases_seen for one in self.adapter.members)
 
     def state_dict(self) -> Any:
         return {"steps": self.steps, "studied": self.studied, "inferer": self.adapter.state_dict()}
@@ -94,7 +94,8 @@ class CaseEvaluator(SupervisedEvaluator):
         if before is not None:
             adapter.load_state_dict(before)
         elif not learns:  # Its random draws then do not depend on which other cases there are.
-            adapter.cases_seen = place
+            for one in (adapter, *adapter.members):
+                one.cases_seen = place
         if not prediction.logits.sum().isfinite():
             raise InputError(f"the network's output for {data['case'].name} is not finite")
         self.steps += learns

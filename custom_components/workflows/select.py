@@ -124,9 +124,10 @@ class SelectionResults(CaseResults):
         if prediction.features is not None:
             maps = {kind: batch[0] for kind, batch in prediction.features.items()}
             return annotation.observe_scan(selector, name, scan, data["image"], maps)
-        image = data["image"][None].to(engine.state.device)
-        features = volume_features(engine.adapter.source, image, selector.features) if selector.features else None
-        return annotation.observe_volume(selector, name, scan, data["placement"], prediction.logits[0], features)
+        view, network = self.output.inputs["model"].views(data)[0], engine.adapter.members[0].source
+        image = view[0][None].to(engine.state.device)
+        features = volume_features(network, image, selector.features) if selector.features else None
+        return annotation.observe_volume(selector, name, scan, data["placement"], prediction.logits[0], features, view)
 
     def _finish(self, engine: CaseEvaluator) -> None:
         records = [record for case in self.cohort.cases if (record := self.site.current(case))]

@@ -35,7 +35,7 @@ def test_meanings(meaning):
 def test_every_reader_agrees(tmp_path):
     names = ["background", "unenhancing tumour", "Surrounding non-enhancing FLAIR hyperintensity", "Enhancing core"]
     assert [level_named(name, "brats2023", Path()) for name in names] == [0, 2, 1, 3]
-    assert WrappedNetwork(nn.Identity(), SEQUENCES, names).output_order == [0, 2, 1, 3]
+    assert WrappedNetwork(nn.Identity(), SEQUENCES, names).outputs.order == [0, 2, 1, 3]
     (tmp_path / "dataset.json").write_text(json.dumps({"labels": dict(enumerate(names))}))
     assert Description(tmp_path).label_scheme() == "brats2023"
     with pytest.raises(CaseRefusedError, match="'enhancing and necrosis'"):

@@ -42,7 +42,7 @@ def test_the_loss_by_hand():
 def test_the_finest_layers_are_found_by_their_maps():
     layers = [torch.nn.Conv3d(4, 4, 1), torch.nn.Conv3d(4, 4, 2, 2), torch.nn.ConvTranspose3d(4, 4, 2, 2)]
     network = torch.nn.Sequential(*layers, torch.nn.Conv3d(4, 3, 1))
-    assert finest_layers(network, torch.zeros(1, 4, 4, 4, 4)) == [layers[0], layers[2]]
+    assert finest_layers(network, lambda: network(torch.zeros(1, 4, 4, 4, 4))) == [layers[0], layers[2]]
 
 
 @pytest.mark.parametrize("norm", ["batch", "instance"])

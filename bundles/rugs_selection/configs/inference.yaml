@@ -2,7 +2,8 @@
 
 dataset_dir: null              # the folder of cases, or a data list; without it, generated phantoms
 output_dir: null               # default: a folder in outputs/rugs_selection
-source_bundle: "@bundle_root"  # the bundle folder whose model is used
+source_bundle: "@bundle_root"  # the model: a bundle, an nnU-Net results folder, or a list of them
+nnunet_mirroring: null         # false: an nnU-Net model skips its mirror images, and is up to 8 times as fast
 budget: null                   # a fraction of the slices, a count, or all; default: 0.05, or with a 3-D model one a case
 round: null                    # the number of the next round asks for it
 method: rugs                   # rugs, rugs_paper, rua, random, least_confidence, entropy, coreset, stdr or ugtst
@@ -27,6 +28,7 @@ network_def:
 model:
   _target_: custom_components.bundling.load_model
   source_bundle: "@source_bundle"
+  nnunet_mirroring: "@nnunet_mirroring"
   bundle_root: "@bundle_root"
   device: "@device"
 cohort:

@@ -4,7 +4,8 @@
 dataset_dir: null         # the site's scans; without it, generated phantoms with simulated annotation
 annotations_dir: null     # the corrected drafts; default: <output_dir>/annotations. Labelled cases simulate them
 output_dir: null          # default: a folder in outputs/site_adaptation
-volume_bundle: null       # the 3-D model's bundle folder; default: vista_tta's own
+volume_bundle: null       # the 3-D model: a bundle, an nnU-Net results folder, or a list; default: vista_tta's own
+nnunet_mirroring: null    # false: an nnU-Net model skips its mirror images, and is up to 8 times as fast
 slice_bundle: null        # a 2-D model's folder, such as sfada_net: adapt that by Mean Teacher, as the paper does
 method: vista             # the test-time adaptation
 selector: rugs            # any method of rugs_selection
@@ -53,6 +54,7 @@ chain:
     allow_missing: "@allow_missing"
     simulate_site: "@simulate_site"
     accept_cases: "@accept_cases"
+    nnunet_mirroring: "@nnunet_mirroring"
     device: "@device"
     seed: "@seed"
   vista:

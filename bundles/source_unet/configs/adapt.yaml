@@ -2,7 +2,8 @@
 
 dataset_dir: null              # the site's scans; without it, generated phantoms
 output_dir: null               # default: a folder in outputs/source_unet
-source_bundle: "@bundle_root"  # the bundle folder whose model is used
+source_bundle: "@bundle_root"  # the model: a bundle, an nnU-Net results folder, or a list of them
+nnunet_mirroring: null         # false: an nnU-Net model skips its mirror images, and is up to 8 times as fast
 selection: null                # selection.csv from rugs_selection, or a list of them
 annotations_dir: null          # the corrected drafts; labelled cases simulate the annotator
 max_iterations: null           # default: follows the number of annotated cases
@@ -32,6 +33,7 @@ network_def:
 model:
   _target_: custom_components.bundling.load_model
   source_bundle: "@source_bundle"
+  nnunet_mirroring: "@nnunet_mirroring"
   bundle_root: "@bundle_root"
   device: "@device"
   spatial_dims: 3

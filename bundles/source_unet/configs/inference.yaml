@@ -2,7 +2,8 @@
 
 dataset_dir: null              # the folder of cases, or a data list; without it, generated phantoms
 output_dir: null               # default: a folder in outputs/source_unet
-source_bundle: "@bundle_root"  # the bundle folder whose model is used
+source_bundle: "@bundle_root"  # the model: a bundle, an nnU-Net results folder, or a list of them
+nnunet_mirroring: null         # false: an nnU-Net model skips its mirror images, and is up to 8 times as fast
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 output_scheme: brats2023       # the values written in the masks
 remove_specks: null            # false keeps the small parts that the model doubts, as the papers do
@@ -31,6 +32,7 @@ network_def:
 model:
   _target_: custom_components.bundling.load_model
   source_bundle: "@source_bundle"
+  nnunet_mirroring: "@nnunet_mirroring"
   bundle_root: "@bundle_root"
   device: "@device"
   spatial_dims: 3

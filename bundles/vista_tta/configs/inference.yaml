@@ -2,7 +2,8 @@
 
 dataset_dir: null              # the folder of cases, or a data list; without it, generated phantoms
 output_dir: null               # default: a folder in outputs/vista_tta
-source_bundle: "@bundle_root"  # the bundle folder whose model is used
+source_bundle: "@bundle_root"  # the model: a bundle, an nnU-Net results folder, or a list of them
+nnunet_mirroring: null         # false: an nnU-Net model skips its mirror images, and is up to 8 times as fast
 method: vista                  # vista, vista_paper (as published), none, or one of those in displayable_configs
 episodic: false                # start from the source model for every case, rather than carry on
 steps: null                    # updates for each case; null, here and below, is the method's own value
@@ -40,6 +41,7 @@ network_def:
 model:
   _target_: custom_components.bundling.load_model
   source_bundle: "@source_bundle"
+  nnunet_mirroring: "@nnunet_mirroring"
   bundle_root: "@bundle_root"
   device: "@device"
   spatial_dims: 3
