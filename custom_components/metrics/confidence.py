@@ -9,6 +9,8 @@ from custom_components.regions import REGIONS, region_probabilities
 
 #: A case is marked for review if its estimate is below the first, or that of one of its regions below the second.
 REVIEW_BELOW, REVIEW_REGION_BELOW = 0.75, 0.5
+#: The probability from which a model counts as sure. Models trained on slices, 2-D or 3-D, give softer outputs.
+SURE, SURE_AFTER_SLICES, SURE_IN_2D = 0.97, 0.92, 0.9
 _EMPTY_REGION = 0.3
 _HALF_SIZE_ML = 2.0
 
@@ -25,19 +27,20 @@ class Reliability(NamedTuple):
 
 
 def estimate_reliability(
-    probabilities: torch.Tensor, voxel_ml: float, second_opinion: torch.Tensor | None = None
+    probabilities: torch.Tensor, voxel_ml: float, second_opinion: torch.Tensor | None = None, sure: float = SURE
 ) -> Reliability:
     """Estimate a case's Dice from its probabilities (1, C, ...), of regions or of levels.
 
-    Two signs count for each region: the Dice between a cautious mask (p > 0.97) and a generous one (p > 0.03), and
-    its size, since small regions score worse. A third, if there is a ``second_opinion`` (levels, shaped like one
-    channel), is the Dice with that. The weights were fitted on source-domain cases under simulated shifts.
+    Two signs count for each region: the Dice between a cautious mask (p > ``sure``) and a generous one
+    (p > 1 − ``sure``), and its size, since small regions score worse. A third, if there is a ``second_opinion``
+    (levels, shaped like one channel), is the Dice with that. The weights were fitted on source-domain cases under
+    simulated shifts.
 
     An empty region is as often missed as absent, and gets 0.3. Finding no tumour at all gets 0.
     """
     estimates: dict[str, float] = {}
     for (name, level), region in zip(REGIONS.items(), region_probabilities(probabilities)[0], strict=True):
-        cautious, mask, generous = (region > threshold for threshold in (0.97, 0.5, 0.03))
+        cautious, mask, generous = (region > threshold for threshold in (sure, 0.5, 1 - sure))
         if not (volume := int(mask.count_nonzero()) * voxel_ml):
             continue
         sharpness, size = _dice(cautious, generous), volume / (volume + _HALF_SIZE_ML)
