@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from custom_components import runtime
 from custom_components.arguments import Count, Fraction, Natural, Weight, checked
@@ -104,5 +105,5 @@ class MeanTeacher(SliceLearner):
     def _after_step(self) -> None:
         if not self._weight():
             return
-        torch._foreach_lerp_(list(self.teacher.parameters()), list(self.network.parameters()), 1 - self.ema_decay)
+        get_ema_multi_avg_fn(self.ema_decay)(list(self.teacher.parameters()), list(self.student.parameters()), None)
         runtime.copy_buffers(self.student, self.teacher)

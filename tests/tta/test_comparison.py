@@ -156,6 +156,30 @@ def test_testfit_finds_the_surest_and_the_least_sure_blend():
     assert (surest.item(), least_sure.item()) == pytest.approx((3, 0))
 
 
+@pytest.mark.parametrize("factor", [0.5, 20])
+def test_testfit_answers_with_the_surer_network_and_takes_its_step(factor):
+    network, (image,), adapter = tiny(), images(1), create_adapter("testfit", learning_rate=0.1)
+    adapter.bind(network)
+    adapter.student[1].weight.data *= factor
+    student = copy.deepcopy(adapter.student)
+    blurred = nn.functional.interpolate(nn.functional.avg_pool3d(image, 2, 1), image.shape[2:], mode="trilinear")
+    logits, source = student(blurred), network(image)
+    torch.testing.assert_close(adapter(image, network), source if factor < 1 else logits)
+
+    blends = [(step / 100 * logits + (1 - step / 100) * source).detach().sigmoid() for step in range(101)]
+    chance, own = max(blends, key=lambda blend: entropy(blend).mean()), logits.sigmoid()
+    weights = (2 * chance - 1).abs() * (1 - (2 * own.detach() - 1).abs())
+    (weights * -torch.where(chance > 0.95, own, 1 - own).log()).mean().backward()
+    torch.testing.assert_close(adapter.student[1].weight, student[1].weight - 0.1 * student[1].weight.grad)
+
+
+@pytest.mark.parametrize("method", ["testfit", "pass"])
+def test_entropies_are_compared_on_exact_logits(method, monkeypatch):
+    network, (image,), adapter = tiny(), images(1), create_adapter(method)
+    monkeypatch.setattr(adapter, "unadapted", lambda image: network(image).clamp(max=-4))
+    torch.testing.assert_close(adapter.predict(image, network).source_logits, network(image))
+
+
 def test_membn_weighs_source_and_memory_by_their_distance():
     network, (first, second), adapter = tiny(), images(2), create_adapter("membn")
     halfway = (SOURCE + moments(first)) / 2

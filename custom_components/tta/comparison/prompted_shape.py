@@ -96,5 +96,5 @@ class PASS(NormAdapter):
                 descend(self.optimizer, self.alignment(image))
             slow = slow.lerp(parameters_to_vector(self.trained), 0.1 * 0.94**step + 0.01)
         self.memory.update(slow=slow, steps=step + 1)
-        source = self.unadapted(image)
+        source = self.origin(image)  # The estimates in ``unadapted`` would change its entropy.
         return Prediction(min(self._forward(image), source, key=lambda z: logit_entropy(z).mean().item()), source)

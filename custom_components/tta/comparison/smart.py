@@ -8,6 +8,7 @@ import torch
 from scipy import ndimage
 from torch import nn
 from torch.nn.functional import avg_pool3d, binary_cross_entropy_with_logits
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from custom_components.arguments import Fraction, Natural, Weight, checked
 from custom_components.imaging.resampling import z_score
@@ -54,8 +55,7 @@ class SmaRT(Adapter):
             with torch.enable_grad():
                 (self.policy[0].softmax(dim=0)[index] * view_loss(forward(self.student, view[None]), mask)).backward()
         self.optimizer.step()
-        for own, students in zip(self.teacher.parameters(), self.student.parameters(), strict=True):
-            own.lerp_(students, 1 - self.ema_decay)
+        get_ema_multi_avg_fn(self.ema_decay)(list(self.teacher.parameters()), list(self.student.parameters()), None)
         return Prediction(forward(self.teacher, image), self.unadapted(image))
 
 

@@ -19,6 +19,9 @@ class TestFit(Adapter):
 
     Of the blends α·z₁ + (1 − α)·z₂, that with the least entropy is the answer. That with the most gives q, and the
     student learns 1[q > 0.95] with the weights |2q − 1|·(1 − |2σ(z₁) − 1|).
+
+    A blend of two masks is less sure than either where they disagree, so the least entropy is mostly at α = 0 or 1.
+    The answer is thus exactly the source's for as long as that is the surer of the two.
     """
 
     __test__ = False  # despite its name
@@ -41,7 +44,7 @@ class TestFit(Adapter):
 
     def _predict(self, image: torch.Tensor, rng: np.random.Generator) -> Prediction:
         blurred = interpolate(avg_pool3d(image, 2, stride=1), image.shape[2:], mode="trilinear")
-        source = self.unadapted(image)
+        source = forward(self.source, image)  # The estimates in ``unadapted`` would change its entropy.
         with torch.enable_grad():
             logits = forward(self.student, blurred)
         surest, least_sure = extreme_blends(logits.detach(), source)
