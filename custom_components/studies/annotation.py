@@ -64,7 +64,7 @@ class AnnotationDesign:
         shared: Mapping[str, Any],
         defaults: Mapping[str, Any],
         source_dir: Location | None = None,
-        volume_bundle: Location | None = None,
+        volume_bundle: Any = None,
         published: bool = False,
         common: Mapping[str, Any] | None = None,
     ) -> None:
