@@ -77,7 +77,7 @@ class ShownCase:
         scaled *= values != 0
         stored = scaled.astype("<u2")
         sample = stored[::3, ::3, ::3]
-        dark, bright = np.percentile(sample[sample > 0], (0.1, 99.8)).tolist() if sample.any() else (0, _TOP)
+        dark, bright = np.percentile(sample[sample > 0], (0.5, 99.5)).tolist() if sample.any() else (0, _TOP)
         return _packed(stored, start, window=[dark, max(bright + 0.1 * (bright - dark), dark + 1)])
 
     def _on_grid(self, voxels: np.ndarray, grid: Geometry, order: int) -> np.ndarray:

@@ -186,6 +186,30 @@ def test_the_tools_and_undo(page, site):
     expect(page.locator(".saved")).to_have_text("Slice 10 · Not on your list")
 
 
+def test_one_finger_draws_and_two_zoom_without_drawing(page, site):
+    add_slice(page, "anisotropic", 6)
+    blank, box = sketch(page, site, "anisotropic", 6), page.locator("canvas").first.bounding_box()
+    session, picture = page.context.new_cdp_session(page), page.locator("canvas").last.screenshot()
+
+    def touch(kind, *offsets):
+        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        points = [{"x": x + offset, "y": y, "id": number} for number, offset in enumerate(offsets)]
+        session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+
+    for step in (("Start", -20), ("Start", -20, 20), ("Move", -50, 50), ("End",)):
+        touch(*step)
+    assert np.array_equal(sketch(page, site, "anisotropic", 6), blank)
+    assert page.locator("canvas").last.screenshot() != picture
+    for step in (("Start", -40), ("Move", 40), ("End",)):
+        touch(*step)
+    expect(page.get_by_role("button", name="Undo")).to_be_enabled()
+    xs, _ = np.nonzero(sketch(page, site, "anisotropic", 6) != blank)
+    assert 12 < 2 * np.ptp(xs) < 30  # in mm; without the zoom it would be over 45
+    press(page, "Discard…")
+    press(page, "Discard")
+    expect(page.locator(".saved")).to_contain_text("Not on your list")
+
+
 def test_a_second_tab_is_asked_before_it_replaces_strokes(tabs, site):
     first, second = tabs(), tabs()
     add_slice(first, "lps", 11)

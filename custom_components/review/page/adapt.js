@@ -72,15 +72,18 @@ function describeVerdict() {
     site.chain.is_new && h("p.warn", {}, "This verdict is from before the latest changes to the annotations."),
     before != null && h("div.row.scores", {}, score("Dice before", before), "→", score("Dice after", after)),
     h("p", {}, sentence),
-    h("p", {}, "The final masks keep the annotated slices exactly. ", h("a", { href: "#/" }, "Review them")),
+    site.status.state === "finished" &&
+      h("p", {}, "The final masks keep the annotated slices exactly. ", h("a", { href: "#/" }, "Review them")),
   ];
 }
 
 function offerRound(isRunning) {
   const number = site.chain.rounds + 1;
+  const left = site.chain.slices.filter((item) => !isFinished(item)).length;
   return [
     h("h2", {}, "Next round"),
     h("p", {}, "The latest model chooses as many slices again. Those that you have finished are kept."),
+    left > 0 && h("p.dim", {}, `They come on top of the ${count(left, "slice")} left.`),
     button(`Choose slices for round ${number}`, (event) => run(event, true), { disabled: isRunning }),
   ];
 }

@@ -26,7 +26,7 @@ export async function annotateScreen(signal, id, number) {
   const editor = new Editor(view, sheets);
   const { tools } = editor;
   const images = viewer(view, signal, { shortcuts: editor.keys(), tools: tools.starts, decorate: tools.decorate.bind(tools) });
-  return h("section.case.annotating", {}, images, h("aside", {}, slicePanel(editor), penPanel(editor), queue(view, signal)));
+  return h("section.case", {}, images, h("aside", {}, slicePanel(editor), penPanel(editor), queue(editor, signal)));
 }
 
 /** Go to the first slice that is left, as soon as there is one. */
@@ -98,16 +98,29 @@ function penPanel(editor) {
   );
 }
 
-function queue(view, signal) {
+function queue(editor, signal) {
+  const { view } = editor;
   const [heading, list] = [h("h2"), h("ol.queue")];
-  site.watch("worklist", () => {
+  let home;
+  const isCurrent = (item) => item.case === view.facts.case && item.slice === home?.number;
+  const entry = (item) => {
+    const state = h(`span.state.${item.state}`, {}, SLICE_STATES[item.state]);
+    const parts = [h("span.name", {}, item.case), h("span", {}, item.slice), state];
+    return h("li", {}, button(parts, () => openSlice(view, item), { "aria-current": isCurrent(item) }));
+  };
+  const show = () => {
     const { slices } = site.chain;
     fill(heading, `${slices.filter(isFinished).length} of ${slices.length} done`);
-    fill(list, slices.map((item) => {
-      const parts = [h("span.name", {}, item.case), h("span", {}, item.slice), h(`span.state.${item.state}`, {}, SLICE_STATES[item.state])];
-      return h("li", {}, button(parts, () => openSlice(view, item), { "aria-current": item.case === view.facts.case }));
-    }));
-  }, signal);
-  requestAnimationFrame(() => (list.scrollTop = list.querySelector("[aria-current=true]")?.offsetTop ?? 0));
+    fill(list, slices.map(entry));
+  };
+  const follow = () => {
+    if (home === editor.home) return;
+    home = editor.home;
+    show();
+    requestAnimationFrame(() => (list.scrollTop = (list.querySelector("[aria-current=true]")?.offsetTop ?? 0) - 30));
+  };
+  site.watch("worklist", show, signal);
+  view.addEventListener("change", follow);
+  follow();
   return h("div.list", {}, heading, list);
 }

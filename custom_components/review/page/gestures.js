@@ -58,6 +58,8 @@ export function attachGestures(pane, tools) {
 
   canvas.oncontextmenu = (event) => event.preventDefault();
   canvas.onpointerdown = (event) => {
+    if ([...fingers.values()].some((held) => held.pointerType === "pen")) return; // a palm beside the pen
+    if (event.pointerType === "pen") fingers.clear();
     canvas.setPointerCapture(event.pointerId);
     fingers.set(event.pointerId, event);
     drag?.cancel?.();
@@ -74,7 +76,7 @@ export function attachGestures(pane, tools) {
     view.changed();
   };
   canvas.onpointerup = canvas.onpointercancel = (event) => {
-    fingers.delete(event.pointerId);
+    if (!fingers.delete(event.pointerId)) return;
     drag?.end?.();
     drag = null;
   };

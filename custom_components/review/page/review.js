@@ -5,7 +5,7 @@ import { button, h } from "./dom.js";
 import { site } from "./site.js";
 import { View } from "./view.js";
 import { viewer } from "./viewer.js";
-import { REGIONS, capital, change, flagBadge, ml } from "./words.js";
+import { REGIONS, capital, change, flagBadge, ml, visitName } from "./words.js";
 import { caseLink, listedCases } from "./worklist.js";
 
 export async function reviewScreen(signal, id) {
@@ -38,7 +38,7 @@ export async function reviewScreen(signal, id) {
     examinations(row),
   );
   const actions = h(
-    "div",
+    "div.actions",
     {},
     form.element,
     h(
@@ -55,14 +55,14 @@ export async function reviewScreen(signal, id) {
 
 function volumes(row) {
   const line = ([region, name]) =>
-    h("tr", {}, h("td", {}, name), h("td.number", {}, `${ml(row[`${region}_ml`])} ml`), h("td.number.dim", {}, change(row[`${region}_change_ml`])));
+    h("tr", {}, h("td", {}, name), h("td.number", {}, `${ml(row[`${region}_ml`])} ml`), h("td.number.dim", { title: "Since the examination before" }, change(row[`${region}_change_ml`])));
   return h("table.figures", {}, REGIONS.map(line));
 }
 
 function examinations(row) {
   const visits = site.cases.filter((other) => row.patient && other.patient === row.patient);
   const line = (other) => {
-    const name = other.visit ?? other.case;
+    const name = visitName(other);
     const cells = REGIONS.map(([region]) => h("td.number", {}, ml(other[`${region}_ml`])));
     return h("tr", {}, h("td.name", {}, other === row ? h("strong", {}, name) : caseLink(other, name)), cells);
   };

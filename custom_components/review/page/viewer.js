@@ -9,6 +9,8 @@ import { PLANES } from "./volume.js";
 import { capital } from "./words.js";
 
 const ZOOM_STEP = 1.25;
+/** A brain's width over its height, on the screen. */
+const ASPECTS = { axial: 0.85, coronal: 1, sagittal: 1.25 };
 
 function paneSettings({ shown: { layout, plane, sequence }, facts }) {
   if (layout === "sequences") return facts.sequences.map((sequence) => ({ sequence, plane }));
@@ -43,7 +45,7 @@ export function viewer(view, signal, { shortcuts, tools = {}, decorate }) {
       for (const pane of panes) attachGestures(pane, { ...LOOKING_TOOLS, ...tools });
       fill(grid, panes.map((pane) => pane.element));
     }
-    arrange(grid, panes.length);
+    arrange(grid, panes.length, shown.layout === "planes" ? 1 : ASPECTS[shown.plane]);
     grid.dataset.tool = shown.tool;
     for (const pane of panes) pane.draw(decorate);
     for (const control of controls.children) control.show?.();
@@ -64,9 +66,9 @@ export function viewer(view, signal, { shortcuts, tools = {}, decorate }) {
   return h("div.viewer", {}, controls, grid, h("div.row.bottom", {}, scroller, h("div.row.legend", {}, legend, heat)));
 }
 
-/** As many columns as make a head, a little taller than wide, largest. */
-function arrange(grid, count) {
-  const size = (columns) => Math.min(grid.clientWidth / columns / 0.85, grid.clientHeight / Math.ceil(count / columns));
+/** As many columns as make the images largest. */
+function arrange(grid, count, aspect) {
+  const size = (columns) => Math.min(grid.clientWidth / columns / aspect, grid.clientHeight / Math.ceil(count / columns));
   const columns = [1, 2, count].reduce((best, option) => (size(option) > size(best) ? option : best));
   grid.style.gridTemplateColumns = `repeat(${columns}, 1fr)`;
 }

@@ -8,6 +8,8 @@ export const ml = (value) => value?.toFixed(1) ?? "";
 export const change = (value) => (value == null ? "" : `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(1)}`);
 export const duration = (seconds) => (seconds < 55 ? `${Math.ceil(seconds / 5) * 5} s` : `${Math.round(seconds / 60)} min`);
 
+export const visitName = ({ visit, case: name }) => (/^\d+$/.test(visit) ? `visit ${visit}` : (visit ?? name));
+
 export const REGIONS = [["wt", "Whole tumour"], ["tc", "Tumour core"], ["et", "Enhancing"]];
 
 export const SLICE_STATES = {

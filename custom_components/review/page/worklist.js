@@ -3,7 +3,7 @@
 import { choice, fill, h } from "./dom.js";
 import { progress } from "./progress.js";
 import { isFinished, isReviewed, site } from "./site.js";
-import { REGIONS, capital, change, count, decisionBadge, flagBadge, ml } from "./words.js";
+import { REGIONS, capital, change, count, decisionBadge, flagBadge, ml, visitName } from "./words.js";
 
 const FILTERS = {
   All: () => true,
@@ -78,8 +78,19 @@ export function caseLink(row, text = row.case) {
   return row.status === "refused" ? h("span", {}, text) : h("a", { href: `#/case/${row.id}` }, text);
 }
 
+/** The patient's `visits` are in the order of time wherever their names tell it, and only then have changes. */
+function otherVisits(row, visits) {
+  const at = visits.indexOf(row);
+  const groups = visits.some((visit) => visit.wt_change_ml != null)
+    ? { Earlier: visits.slice(0, at), Later: visits.slice(at + 1) }
+    : { "Same patient": visits.filter((visit) => visit !== row) };
+  return Object.entries(groups).map(([name, group]) => {
+    const links = group.map((visit, number) => [number ? ", " : " ", caseLink(visit, visitName(visit))]);
+    return group.length > 0 && h("small", {}, `${name}:`, links);
+  });
+}
+
 function caseRow(row, visits) {
-  const others = visits.filter((other) => other !== row).map((other) => [" ", caseLink(other, other.visit ?? other.case)]);
   const volume = ([region]) => {
     const since = change(row[`${region}_change_ml`]);
     return h("td.number", {}, ml(row[`${region}_ml`]), since && h("small", { title: "Since the examination before" }, since));
@@ -90,7 +101,7 @@ function caseRow(row, visits) {
   return h(
     "tr",
     row.status === "refused" ? {} : { className: "opens", onclick: open },
-    h("td.name", {}, caseLink(row), others.length > 0 && h("small", {}, "Other examinations:", others.flat())),
+    h("td.name", {}, caseLink(row), otherVisits(row, visits)),
     h("td", {}, row.reliability?.toFixed(2)),
     h("td.text", {}, flagBadge(row), row.message && h("small", {}, capital(row.message))),
     REGIONS.map(volume),
