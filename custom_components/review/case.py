@@ -57,9 +57,8 @@ class ShownCase:
         if kind == "uncertainty":
             voxels = self._on_grid(*_read(self.maps[kind]), order=0)
         else:
-            voxels = read_label(
-                replace(self.case, label=self.maps[kind], label_scheme=self.record["output_scheme"]), self.geometry
-            )
+            labelled = replace(self.case, label=self.maps[kind], label_scheme=self.record["output_scheme"])
+            voxels = read_label(labelled, self.geometry, is_predicted=True)
         if self.stage.content_hash(self.maps["mask"]) != mask_hash:
             raise Conflict("This case's mask has just changed. Open the case again.")
         start, cropped = _cropped(voxels)
