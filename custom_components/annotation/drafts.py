@@ -48,13 +48,15 @@ def write_draft(path: Path, planes: Mapping[int, np.ndarray], geometry: Geometry
     return {index: Draft.of(values[..., geometry.axial_index(index)]) for index in planes}
 
 
+def labels_of(scheme: str) -> list[tuple[int, str, tuple[int, int, int]]]:
+    """The value, name and colour of each class, by value."""
+    values = encode(np.arange(len(LEVEL_NAMES)), scheme).tolist()
+    return sorted(zip(values, LEVEL_NAMES, LEVEL_COLOURS, strict=True))
+
+
 def write_label_names(folder: Path, scheme: str) -> None:
     """Write the names and colours of the drafts' values, for ITK-SNAP and for 3D Slicer. Edited files stay."""
-    values = encode(np.arange(len(LEVEL_NAMES)), scheme).tolist()
-    labels = [
-        (value, name, " ".join(map(str, colour)), int(value > 0))
-        for value, name, colour in sorted(zip(values, LEVEL_NAMES, LEVEL_COLOURS, strict=True))
-    ]
+    labels = [(value, name, " ".join(map(str, colour)), int(value > 0)) for value, name, colour in labels_of(scheme)]
     snap = [f'{value} {colour} {shown} {shown} {shown} "{name}"\n' for value, name, colour, shown in labels]
     slicer = [f"{value} {name.replace(' ', '_')} {colour} {255 * shown}\n" for value, name, colour, shown in labels]
     texts = {"itksnap_labels.txt": [_SNAP_HEADER, *snap], "slicer_colours.ctbl": ["# Color table file\n", *slicer]}

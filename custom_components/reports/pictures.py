@@ -1,4 +1,4 @@
-"""Pictures of axial slices, in the radiological convention: the patient's right is on the left."""
+"""Pictures of slices, in the radiological convention: the patient's right is on the left, and so is the nose."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -6,74 +6,112 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from custom_components.regions import LEVEL_COLOURS, SEQUENCES
+from custom_components.regions import LEVEL_COLOURS, REGIONS, SEQUENCES
 
-PANEL_PIXELS = (200, 240)
 MAX_PICTURES = 600  # in a report, which keeps it quick to open
 FULL_DISAGREEMENT = 0.2  # three probabilities cannot have a variance above 2/9
+#: The axis that each plane cuts.
+PLANES = {"axial": 2, "coronal": 1, "sagittal": 0}
+_SIDE = 208  # of a panel, in pixels
 _HEAT = np.array([(0, 0, 0), (120, 28, 109), (237, 105, 37), (252, 255, 164)])
-_CAPTIONS = {"before": "Before adaptation", "after": "After adaptation", "truth": "Label"}
+_CAPTIONS = {"before": "Before adaptation", "truth": "Label"}
 
 
 def case_figure(
     image: np.ndarray, spacing: Sequence[float], masks: Mapping[str, np.ndarray], maps: Mapping[str, np.ndarray]
 ) -> tuple[bytes, list[str]]:
-    """A strip of panels and their captions, of the slice with the most tumour.
+    """A sheet of panels, three to a row, and their captions. Each plane's slice is the one with the most tumour.
+
+    T1c and FLAIR each have a row of the three planes, with the mask's outlines. All else follows in the axial plane.
 
     Args:
         image: (4, X, Y, Z) in standard axes.
         spacing: its voxel sizes.
-        masks: levels (X, Y, Z) for some of ``before``, ``after`` and ``truth``.
+        masks: levels (X, Y, Z) for ``after``, and perhaps for ``before`` and ``truth``.
         maps: values (X, Y, Z) from 0 to 1, by their captions.
     """
-    burden = sum(levels.sum(axis=(0, 1), dtype=np.int64) for levels in masks.values())
-    index = int(np.argmax(burden)) if np.any(burden) else image.shape[3] // 2
-    greys = anatomy(image[..., index])
-    captions = _CAPTIONS if "before" in masks else _CAPTIONS | {"after": "Mask"}
-    base = next(iter(greys.values()))
-    panels = greys | {captions[stage]: overlay(base, levels[..., index]) for stage, levels in masks.items()}
-    panels |= {caption: heat(base, values[..., index]) for caption, values in maps.items()}
-    return strip(list(panels.values()), spacing), list(panels)
+    burden = sum(masks.values())
+    extent = np.multiply(image.shape[1:], spacing)
+    views = {}
+    for plane, axis in PLANES.items():
+        profile = np.sum(burden, axis=tuple({0, 1, 2} - {axis}), dtype=np.int32)
+        index = int(profile.argmax()) if profile.any() else len(profile) // 2
+        views[plane] = _View(axis, index, extent * _SIDE / extent.max())
+    panels = {
+        f"{name}, {plane}": _outlined(view.grey(volume), view.levels(masks["after"]))
+        for name, volume in _shown(image).items()
+        for plane, view in views.items()
+    }
+    axial = views["axial"]
+    base = axial.grey(next(iter(_shown(image).values())))
+    panels |= {text: _outlined(base, axial.levels(masks[stage])) for stage, text in _CAPTIONS.items() if stage in masks}
+    panels |= {caption: _heat(base, axial.smooth(values)) for caption, values in maps.items()}
+    return _sheet(list(panels.values())), list(panels)
 
 
 def slice_figure(image: np.ndarray, spacing: Sequence[float], levels: np.ndarray) -> bytes:
-    """A strip of T1c, FLAIR and the draft ``levels`` (X, Y) of one slice (4, X, Y)."""
-    greys = list(anatomy(image).values())
-    return strip([*greys, overlay(greys[0], levels)], spacing)
+    """A row of T1c, FLAIR and the outlines of the draft ``levels`` (X, Y), of one axial slice (4, X, Y)."""
+    extent = np.multiply(image.shape[1:], spacing[:2])
+    view = _View(2, 0, np.append(extent * _SIDE / extent.max(), 1))
+    greys = [view.grey(volume) for volume in _shown(image[..., None]).values()]
+    return _sheet([*greys, _outlined(greys[0], view.levels(levels[..., None]))])
 
 
-def anatomy(image: np.ndarray) -> dict[str, np.ndarray]:
-    """T1c and FLAIR of one slice (4, X, Y) as grey RGB, by name. T1 and T2 stand in for a missing one."""
-    panels = {}
-    for names in (("T1c", "T1"), ("FLAIR", "T2")):
-        name = next((name for name in names if image[SEQUENCES.index(name)].any()), names[0])
-        plane = image[SEQUENCES.index(name)]
+class _View:
+    """One slice of volumes (X, Y, Z), as it is shown. ``pixels`` is how many each of the three axes takes."""
+
+    def __init__(self, axis: int, index: int, pixels: np.ndarray) -> None:
+        self.at = (*[slice(None)] * axis, index)
+        across, down = np.maximum(0.96 * np.delete(pixels, axis), 1).astype(int).tolist()
+        self.size = across, down
+
+    def smooth(self, volume: np.ndarray) -> np.ndarray:
+        return self._resized(volume[self.at].astype(np.float32), Image.Resampling.BILINEAR)
+
+    def levels(self, volume: np.ndarray) -> np.ndarray:
+        return self._resized(volume[self.at].astype(np.uint8), Image.Resampling.NEAREST)
+
+    def grey(self, volume: np.ndarray) -> np.ndarray:
+        """RGB, windowed to the slice's brain."""
+        plane = volume[self.at].astype(np.float32)
         low, high = np.percentile(plane[plane != 0], (0.5, 99.7)) if plane.any() else (0, 1)
-        grey = np.clip((plane - low) / max(high - low, 1e-12), 0, 1) * (plane != 0)
-        panels[name] = np.repeat(255 * grey[..., None], 3, axis=2)
-    return panels
+        grey = 255 * np.clip((plane - low) / max(high - low, 1e-12), 0, 1) * (plane != 0)
+        return np.repeat(self._resized(grey.astype(np.uint8), Image.Resampling.BILINEAR)[..., None], 3, axis=2)
+
+    def _resized(self, plane: np.ndarray, resampling: Image.Resampling) -> np.ndarray:
+        return np.asarray(Image.fromarray(np.ascontiguousarray(plane[::-1, ::-1].T)).resize(self.size, resampling))
 
 
-def overlay(base: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    return np.where(levels[..., None] > 0, 0.35 * base + 0.65 * np.array(LEVEL_COLOURS)[levels], base)
+def _shown(image: np.ndarray) -> dict[str, np.ndarray]:
+    """T1c and FLAIR, by name. T1 and T2 stand in for a missing one."""
+    volumes = dict(zip(SEQUENCES, image, strict=True))
+    names = (name if volumes[name].any() else stand_in for name, stand_in in (("T1c", "T1"), ("FLAIR", "T2")))
+    return {name: volumes[name] for name in names}
 
 
-def heat(base: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _outlined(base: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Each region's outline lies just outside it, so that it hides none of it. Inner regions are drawn last."""
+    picture = base.copy()
+    for level in sorted(REGIONS.values()):
+        inside = np.pad(levels >= level, 1)
+        rows = inside[:-2] | inside[1:-1] | inside[2:]
+        picture[(rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]) & (levels < level)] = LEVEL_COLOURS[level]
+    return picture
+
+
+def _heat(base: np.ndarray, values: np.ndarray) -> np.ndarray:
     """``values`` from 0 to 1 in black, purple, orange and yellow, over the dimmed anatomy."""
     colours = [np.interp(values, np.linspace(0, 1, len(_HEAT)), channel) for channel in _HEAT.T]
-    return np.maximum(0.35 * base, np.stack(colours, axis=-1))
+    return np.maximum(0.35 * base, np.stack(colours, axis=-1)).astype(np.uint8)
 
 
-def strip(panels: Sequence[np.ndarray], spacing: Sequence[float]) -> bytes:
-    """RGB panels (X, Y, 3) side by side, true to their proportions, as WebP."""
-    width, height = PANEL_PIXELS
-    extent = np.multiply(panels[0].shape[:2], spacing[:2])
-    across, down = np.maximum(extent * 0.94 * min(PANEL_PIXELS / extent), 1).astype(int).tolist()
-    sheet = Image.new("RGB", (width * len(panels), height))
-    for index, panel in enumerate(panels):
-        picture = Image.fromarray(panel[::-1, ::-1].transpose(1, 0, 2).astype(np.uint8))
-        corner = (index * width + (width - across) // 2, (height - down) // 2)
-        sheet.paste(picture.resize((across, down), Image.Resampling.BILINEAR), corner)
+def _sheet(panels: Sequence[np.ndarray]) -> bytes:
+    """As WebP."""
+    columns = len(PLANES)
+    sheet = Image.new("RGB", (_SIDE * columns, _SIDE * -(-len(panels) // columns)))
+    for number, panel in enumerate(panels):
+        (row, column), (down, across) = divmod(number, columns), panel.shape[:2]
+        sheet.paste(Image.fromarray(panel), (column * _SIDE + (_SIDE - across) // 2, row * _SIDE + (_SIDE - down) // 2))
     buffer = io.BytesIO()
-    sheet.save(buffer, "WEBP", quality=80, method=1)
+    sheet.save(buffer, "WEBP", quality=70, method=2)
     return buffer.getvalue()

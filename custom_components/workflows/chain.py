@@ -1,14 +1,15 @@
 """The whole way from a site's scans to its adapted model, round after round."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from custom_components.annotation import Annotations, has_selection
+from custom_components.annotation import Annotations, draft_path, has_selection
 from custom_components.arguments import Location, checked
 from custom_components.errors import InputError
 from custom_components.files import digest, read_json, write_bytes, write_json
+from custom_components.reports.links import for_parent
 from custom_components.sites import Cohort, RunFolder, Site
 from custom_components.sites.owned import STORE
 from custom_components.sites.reviews import Reviews
@@ -84,11 +85,16 @@ class SiteAdaptation:
             self._finish(annotations)
         else:
             self.output.write_report(
-                "waiting", "Waiting for annotations", missing=annotations.missing, folder=self.annotations_dir
+                "waiting",
+                "Waiting for annotations",
+                missing=annotations.missing,
+                folder=self.annotations_dir,
+                output=self.path,
             )
             logger.info("First masks: %s", self.path / "vista" / "masks")
         if annotations.missing:
             self._ask_for(len(annotations.missing))
+            self._warn_of_edited_drafts(annotations.missing)
 
     def _unannotated_model(self) -> Location:
         return self.slice_bundle or self.path / "vista" / "bundle"
@@ -139,7 +145,8 @@ class SiteAdaptation:
         self._remember(final=True)
         for name in ("report.html", "cases.csv"):
             with Reviews(self.path).lock, self.output.site.writing(name) as copy:
-                write_bytes(copy, (self.path / "final" / name).read_bytes())
+                content = (self.path / "final" / name).read_bytes()
+                write_bytes(copy, for_parent(content, "final") if name == "report.html" else content)
         logger.info(
             "%s %s\nFinal masks: %s",
             annotations.summary(),
@@ -173,3 +180,12 @@ class SiteAdaptation:
             folder / "drafts",
             self.annotations_dir,
         )
+
+    def _warn_of_edited_drafts(self, missing: Sequence[Mapping[str, Any]]) -> None:
+        """A viewer's *Save* writes over the draft, where no annotation is looked for."""
+        selection = Site(self.path / "selection")
+        if (selection.path / "drafts").resolve().is_relative_to(self.annotations_dir.resolve()):
+            return
+        for path in sorted({draft_path(selection.path, row["case"], row["round"]) for row in missing}):
+            if selection.is_edited(path.relative_to(selection.path).as_posix()):
+                logger.warning("%s was changed in place. It counts once you copy it to %s.", path, self.annotations_dir)

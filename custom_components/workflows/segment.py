@@ -28,6 +28,7 @@ from custom_components.models import Model
 from custom_components.regions import activate, to_levels
 from custom_components.reports import summarise
 from custom_components.reports.case_table import COLUMNS, case_rows
+from custom_components.reports.links import links
 from custom_components.reports.pictures import FULL_DISAGREEMENT
 from custom_components.sites import Cohort, RunFolder
 from custom_components.sites.reviews import REVIEW_COLUMNS, Reviews
@@ -274,9 +275,7 @@ class SegmentationResults(CaseResults):
         with reviews.lock:
             rows = [row | reviews.cells(row, self.site) for row in rows]
             output.write_table("cases.csv", (*COLUMNS, *REVIEW_COLUMNS), rows)
-        segmented: list[Record] = [
-            row | {"picture": self.site.case_file(row["case"], ".webp")} for row in rows if row["status"] != "refused"
-        ]
+        segmented: list[Record] = [row for row in rows if row["status"] != "refused"]
         if self.evaluate or (output.path / "metrics.csv").exists():
             metrics = [
                 {"case": row["case"], "region": region, **scores}
@@ -299,10 +298,21 @@ class SegmentationResults(CaseResults):
             "segmentation",
             self.title,
             preface=self.preface,
-            cases=segmented,
+            cases=self._with_files(segmented),
+            tables=links(output.path, {name: output.path / name for name in ("cases.csv", "metrics.csv")}),
             patients=[visits for visits in groups if len(visits) > 1],
             summary=summarise(segmented),
         )
+
+    def _with_files(self, rows: Sequence[Record]) -> list[Record]:
+        """Each row with its picture, and with links to its mask, its uncertainty map and its scans."""
+        scans, folder, linked = {case.name: case.images for case in self.cohort.cases}, self.site.path, []
+        for row in rows:
+            name = row["case"]
+            files = {"mask": folder / f"masks/{name}.nii.gz", "uncertainty": folder / f"uncertainty/{name}.nii.gz"}
+            files |= {sequence: source.path for sequence, source in scans.get(name, {}).items()}
+            linked.append(row | {"picture": self.site.case_file(name, ".webp"), "files": links(folder, files)})
+        return linked
 
 
 def _mask(case: Case) -> str:

@@ -30,6 +30,7 @@ from custom_components.selection.budget import Budget, budget_count
 from custom_components.sites import Cohort, RunFolder
 from custom_components.sites.streams import model_name
 from custom_components.transforms import segment
+from custom_components.workflows.annotator_files import page_rows, write_workspace
 from custom_components.workflows.case_results import CaseResults
 from custom_components.workflows.evaluator import CaseEvaluator
 from custom_components.workflows.progress import Progress
@@ -72,6 +73,7 @@ class SelectionResults(CaseResults):
     handed out never change. Flagged cases are not in the pool.
 
     Args:
+        pictures: false makes nothing for a person to look at: no pictures, and no workspaces.
         round: the number of the round wanted.
         remove_specks: from the drafts, as for ``segment``.
     """
@@ -178,7 +180,7 @@ class SelectionResults(CaseResults):
         return choices + selector.select(max(whole - len(self.earlier.slices) - len(choices), 0))
 
     def _draft(self, engine: CaseEvaluator, choices: Sequence[Choice], pool: Mapping[str, str]) -> list[SelectedSlice]:
-        """Write the next round's drafts and pictures, and note which cases it was chosen from."""
+        """Write the next round's drafts, workspaces and pictures, and note which cases it was chosen from."""
         if not choices:
             return []
         number, ranks = self.earlier.rounds + 1, defaultdict(list)
@@ -197,6 +199,8 @@ class SelectionResults(CaseResults):
             name = annotation.draft_path(self.site.path, case.name, number).relative_to(self.site.path).as_posix()
             with self.site.writing(name) as path:
                 drafts = annotation.write_draft(path, planes, geometry, self.scheme)
+            if self.pictures:
+                write_workspace(self.site, case.name, data["scan"], number, indices, self.scheme)
             for rank, index in zip(ranks[case.name], indices, strict=True):
                 where = case.name, geometry.axial_axis, index
                 slices[rank] = SelectedSlice(*where, choices[rank].score, draft=drafts[index], scan=pool[case.name])
@@ -215,11 +219,5 @@ class SelectionResults(CaseResults):
 
     def _write_report(self, handed_out: Selection, flagged: Mapping[str, str]) -> None:
         newest_first = sorted(handed_out.slices, key=lambda item: -item.round)
-        pictures = [(item, self.site.case_file(item.case, f".{item.slice}.webp")) for item in newest_first]
-        self.output.write_report(
-            "selection",
-            "Slices to annotate",
-            slices=handed_out.slices,
-            pictures=[(item, path) for item, path in pictures if path.exists()],
-            flagged=flagged,
-        )
+        rows = page_rows(self.site, newest_first, self.cohort.cases)
+        self.output.write_report("selection", "Slices to annotate", slices=rows, flagged=flagged)

@@ -30,5 +30,5 @@ def test_the_demo_segments_its_phantoms(tmp_path):
         assert (mask != truth).sum() < 0.5 * (truth > 0).sum()
     report = (output / "report.html").read_text(encoding="utf-8")
     assert all(text in report for text in ("generated phantoms", "Before adaptation", "Uncertainty", "HD95"))
-    assert not re.search(r"(src|href)=\"(?!data:|#)", report)
+    assert not re.search(r"(src=\"(?!data:)|href=\"(?!#|\./))", report)
     assert json.loads((output / "run.json").read_text())["format_version"] == 2
