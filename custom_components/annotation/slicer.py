@@ -14,6 +14,8 @@ from custom_components.errors import CaseRefusedError
 from custom_components.regions import LEVELS, meaning_of
 
 NAME_THE_SEGMENTS = "name each segment for what it shows: oedema, non-enhancing core or enhancing tumour"
+#: The segment with which our MONAI Label app points out the chosen slices. It is never an annotation.
+MARKER = "slices to correct"
 _TO_RAS = {
     "left-posterior-superior": (-1, -1, 1),
     "left-anterior-superior": (-1, 1, 1),
@@ -49,7 +51,7 @@ def read_nrrd(path: Path, scheme: str) -> tuple[nib.Nifti1Image, np.ndarray | No
     for segment, mask in masks.items():
         if mask.any():
             name = header[f"{segment}_Name"]
-            level = level_named(name, scheme, path)
+            level = 0 if name == MARKER else level_named(name, scheme, path)
             inner = mask & (levels < level)
             levels[inner], unnamed[inner] = level, meaning_of(name) is None
     return nib.Nifti1Image(encode(levels, scheme), affine), unnamed

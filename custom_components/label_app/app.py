@@ -14,11 +14,13 @@ from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
 from custom_components import __version__
+from custom_components.annotation.slicer import MARKER
 from custom_components.cases import SCHEMES
 from custom_components.errors import InputError
 from custom_components.files import read_json
-from custom_components.label_app.site import SCHEME, ServedSite
-from custom_components.regions import LEVEL_NAMES
+from custom_components.label_app.options import read_count
+from custom_components.label_app.site import MARKER_VALUE, SCHEME, ServedSite
+from custom_components.regions import LEVEL_NAMES, SEQUENCES, sequence_named
 from custom_components.sites import Site
 
 _FINAL = "final"
@@ -26,7 +28,7 @@ _LABELS = {LEVEL_NAMES[level]: value for value, level in SCHEMES[SCHEME].items()
 
 
 class SiteApp(MONAILabelApp):
-    """Offers two strategies, the models ``draft`` and ``vista_tta``, and the one that it trains.
+    """Offers two strategies, the models ``to_correct``, ``draft`` and ``vista_tta``, and the one that it trains.
 
     That is ``adapted``, or ``sfada_net`` if the chain has a 2-D model.
     """
@@ -44,9 +46,12 @@ class SiteApp(MONAILabelApp):
 
     def init_infers(self) -> dict[str, InferTask]:
         site = self.site
-        return {
+        return {  # Slicer runs the first after each Next Sample.
+            "to_correct": _Serve(
+                site, "The draft, with its slices marked; else the mask", lambda: site.current.path, marks=True
+            ),
             self.model_name: _Serve(site, "The mask of the model as adapted so far", lambda: site.current.path),
-            "draft": _Serve(site, "The mask on the chosen slices alone, which shows where to work", None),
+            "draft": _Serve(site, "The mask on the chosen slices alone", None),
             "vista_tta": _Serve(site, "The mask without any annotation", lambda: site.path / "vista"),
         }
 
@@ -63,9 +68,14 @@ class SiteApp(MONAILabelApp):
             }
 
         return {
-            "rugs": _InOrder("The case with the most useful slices to annotate", self.site.unfinished),
-            "least_reliable": _InOrder("The case whose mask is the least reliable", by_reliability),
+            "rugs": _InOrder(self.site, "The case with the most useful slices to annotate", self.site.unfinished),
+            "least_reliable": _InOrder(self.site, "The case whose mask is the least reliable", by_reliability),
         }
+
+    def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Slicer loads the file at ``path``, if it can see it. If not, it downloads the datastore's image."""
+        sample = super().next_sample(request)
+        return sample and sample | {"path": sample["sequences"][sample["sequence"]]}
 
     def on_save_label(self, image_id: str, label_id: str) -> dict[str, Any]:
         """Say at once whether a label can be used, and which of its slices count."""
@@ -87,11 +97,17 @@ def _submit(site: ServedSite, datastore: Any, name: str, rounds: int | None = No
 
 
 class _Serve(InferTask):
-    """Answers with a mask that the chain has written in the folder ``stage()``, or without one with the draft."""
+    """Answers with a mask that the chain has written in the folder ``stage()``, or without one with the draft.
 
-    def __init__(self, site: ServedSite, description: str, stage: Callable[[], Path] | None) -> None:
-        super().__init__(InferType.SEGMENTATION, _LABELS, 3, description)
-        self.site, self.stage = site, stage
+    Args:
+        marks: a case with chosen slices gets their draft, with a segment that marks them.
+    """
+
+    def __init__(
+        self, site: ServedSite, description: str, stage: Callable[[], Path] | None, marks: bool = False
+    ) -> None:
+        super().__init__(InferType.SEGMENTATION, _LABELS | ({MARKER: MARKER_VALUE} if marks else {}), 3, description)
+        self.site, self.stage, self.marks = site, stage, marks
 
     def is_valid(self) -> bool:
         return True
@@ -99,13 +115,13 @@ class _Serve(InferTask):
     def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         if (name := Path(request["image"]).name.removesuffix(".nii.gz")) not in self.site.cases:
             raise HTTPException(422, "This app segments the cases of its dataset_dir, and no uploaded image.")
-        result = self.site.slices().get(name, {"slices": []}) | {"label_names": _LABELS}
+        result = self.site.slices().get(name, {"slices": []}) | {"label_names": self.labels}
         if self.stage is None and not result["slices"]:
             raise HTTPException(422, f"No slice of {name} was chosen.")
         with tempfile.NamedTemporaryFile(suffix=".nii.gz", delete=False) as file:  # MONAI Label removes what it sends
             copy = Path(file.name)
-        if self.stage is None:
-            self.site.write_draft(name, copy)
+        if self.stage is None or (self.marks and result["slices"]):
+            self.site.write_draft(name, copy, self.marks)
         else:
             shutil.copyfile(self.stage() / "masks" / f"{name}.nii.gz", copy)
             record = Site(self.stage()).record(name) or {}
@@ -114,18 +130,40 @@ class _Serve(InferTask):
 
 
 class _InOrder(Strategy):
-    """The first case of a ranking. Asking again passes on to the next, and so round."""
+    """The first case of a ranking. Asking again passes on to the next, and so round.
 
-    def __init__(self, description: str, ranking: Callable[[], dict[str, dict[str, Any]]]) -> None:
+    The option ``sequence`` chooses what Slicer loads, and ``same_case`` stays at the last case, to see another.
+    """
+
+    def __init__(self, site: ServedSite, description: str, ranking: Callable[[], dict[str, dict[str, Any]]]) -> None:
         super().__init__(description)
-        self.ranking, self.offered = ranking, Counter[str]()
+        self.site, self.ranking, self.offered = site, ranking, Counter[str]()
+        self.last: dict[str, Any] | None = None
+        self.shown = SEQUENCES[site.settings["sequence"]]
+
+    def info(self) -> dict[str, Any]:
+        choices = sorted(SEQUENCES, key=lambda sequence: sequence != self.shown)
+        return super().info() | {"config": {"sequence": choices, "same_case": False}}
 
     def __call__(self, request: dict[str, Any], datastore: Any) -> dict[str, Any] | None:
-        ranking = self.ranking()
-        if (name := min(ranking, key=self.offered.__getitem__, default=None)) is None:
-            return None
-        self.offered[name] += 1
-        return {"id": name, **ranking[name]}
+        if (sequence := sequence_named(str(request.get("sequence") or self.shown))) is None:
+            raise HTTPException(422, f"sequence is {request['sequence']!r}; choose from {', '.join(SEQUENCES)}.")
+        if self.last is None or str(request.get("same_case")).lower() != "true":
+            ranking = self.ranking()
+            if (name := min(ranking, key=self.offered.__getitem__, default=None)) is None:
+                return None
+            self.offered[name] += 1
+            self.last = {"id": name, **ranking[name]}
+        name = self.last["id"]
+        files, positions = self.site.sequences(name), self.site.positions(name)
+        sequence = sequence if sequence in files else next(iter(files))
+        return self.last | {
+            "sequence": sequence,
+            "sequences": {key: str(file) for key, file in files.items()},
+            "slicer_positions": positions,
+            # Slicer names the volume after this, and shows that name in the corner of each view.
+            "PatientID": f"{name} {sequence}" + (f": correct {'; '.join(positions)}" if positions else ""),
+        }
 
 
 class _Train(TrainTask):
@@ -137,7 +175,7 @@ class _Train(TrainTask):
         return {"max_iterations": self.site.settings["max_iterations"] or 0}
 
     def stats(self) -> dict[str, Any]:
-        return self.site.progress()
+        return self.site.training.read()
 
     def __call__(self, request: dict[str, Any], datastore: Any) -> dict[str, Any]:
-        return self.site.adapt((self.config() | request)["max_iterations"] or None)
+        return self.site.adapt(read_count("max_iterations", (self.config() | request)["max_iterations"]))

@@ -3,9 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from monai.data import MetaTensor
 from monai.transforms import Transform
 
 from custom_components.annotation import observe_scan
+from custom_components.annotation.viewers import slicer_position
+from custom_components.label_app.options import read_budget
+from custom_components.label_app.stream import NOTE
 from custom_components.metrics import estimate_reliability
 from custom_components.models import Model
 from custom_components.regions import activate
@@ -23,16 +27,19 @@ class ToReplyd(Transform):
         self.to_mask = ToMaskd(remove_specks=remove_specks)
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scan, label = data["scan"], self.to_mask(data)["pred"].contiguous()
-        estimate = estimate_reliability(activate(data["pred"][None]), data["voxel_ml"])
-        result = {"reliability": estimate.overall, "message": "; ".join([*scan.flags, *scan.notes])}
+        scan, logits = data["scan"], MetaTensor(data["pred"])
+        label = self.to_mask({**data, "pred": logits.as_tensor()})["pred"].contiguous()
+        estimate = estimate_reliability(activate(logits.as_tensor()[None]), data["voxel_ml"])
+        notes = filter(None, [*scan.flags, *scan.notes, logits.meta.get(NOTE)])
+        result = {"reliability": estimate.overall, "message": "; ".join(notes)}
         return {**data, "label": label, "pred": label[0], "result": result}
 
 
 class ChooseSlicesd(Transform):
     """Choose among the slices of one case, from a ``FeatureInferer``'s output. The label map is their draft.
 
-    ``result`` gets the ``axis`` and the ``slices``, most useful first. A request may set ``method`` and ``budget``.
+    ``result`` gets the ``axis`` and the ``slices``, most useful first, with their ``slicer_positions``. A request may
+    set ``method`` and ``budget``.
     """
 
     def __init__(self, model: Model, remove_specks: bool | None = None, **settings: Any) -> None:
@@ -41,6 +48,8 @@ class ChooseSlicesd(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         chosen = {key: data[key] for key in self.settings if not isinstance(data.get(key, []), list)}
+        if "budget" in chosen:
+            chosen["budget"] = read_budget(chosen["budget"]) or self.settings["budget"]
         selector = create_selector(
             summaries=self.model.summaries, spacing=self.model.voxel_mm, **self.settings | chosen
         )
@@ -49,5 +58,6 @@ class ChooseSlicesd(Transform):
         reply = self.to_reply({**data, "pred": data["pred"]["logits"]})
         planes = reply["label"].as_tensor().movedim(axis + 1, 0)
         planes[[index for index in range(len(planes)) if index not in slices]] = 0
-        reply["result"] |= {"axis": axis, "slices": slices}
+        positions = [slicer_position(data["scan"].geometry, index) for index in slices]
+        reply["result"] |= {"axis": axis, "slices": slices, "slicer_positions": positions}
         return reply

@@ -8,12 +8,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from monai.data import MetaTensor
 from monai.inferers import Inferer
 from torch import nn
 
 from custom_components.files import write_tensors
 from custom_components.models import Model
-from custom_components.tta import Adapter
+from custom_components.tta import Adapter, Vista
+
+#: The entry of the logits' metadata that says what the user should know about the adaptation.
+NOTE = "adaptation_note"
+_UNLEARNT = (
+    "this bundle has not learnt a site, so this is the source model's mask; "
+    "run vista_tta on the site's scans, and serve the bundle that it writes"
+)
 
 
 class _Running(NamedTuple):
@@ -28,7 +36,7 @@ _LOCK = threading.Lock()
 class Stream(Inferer):
     """Calls with one network object and equal settings share a stream. A repeated case gets its first answer.
 
-    The stream starts where ``model``'s ended, if that was adapted by the same method.
+    The stream starts where ``model``'s ended, if that was adapted by the same method. The logits carry a ``NOTE``.
 
     Args:
         chosen: the method that a client chose, which replaces ``method``. A list of the choices does not.
@@ -53,7 +61,15 @@ class Stream(Inferer):
                     self.adapter.load_state_dict(state)
                 streams[self.key] = _Running(self.adapter, tempfile.TemporaryDirectory())
             adapter, answers = streams[self.key]
-            if (path := Path(answers.name, digest)).exists():
-                return torch.load(path, inputs.device, weights_only=True)
-            write_tensors(path, logits := adapter(inputs, network))
-            return logits
+            if not (path := Path(answers.name, digest)).exists():
+                write_tensors(path, _answer(adapter, inputs, network))
+            answer = torch.load(path, inputs.device, weights_only=True)
+            return MetaTensor(answer["logits"], meta={NOTE: answer["note"]})
+
+
+def _answer(adapter: Adapter, inputs: torch.Tensor, network: nn.Module) -> dict[str, Any]:
+    predictions = [adapter.predict(image, network) for image in inputs.split(1)]
+    notes = [prediction.note for prediction in predictions]
+    if isinstance(adapter, Vista) and adapter.learns and adapter.student is None:
+        notes.append(_UNLEARNT)
+    return {"logits": torch.cat([one.logits for one in predictions]), "note": "; ".join(filter(None, notes))}

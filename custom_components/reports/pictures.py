@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from custom_components.regions import LEVEL_COLOURS, REGIONS, SEQUENCES
 
@@ -37,13 +38,14 @@ def case_figure(
         profile = np.sum(burden, axis=tuple({0, 1, 2} - {axis}), dtype=np.int32)
         index = int(profile.argmax()) if profile.any() else len(profile) // 2
         views[plane] = _View(axis, index, extent * _SIDE / extent.max())
+    shown = _shown(image)
     panels = {
         f"{name}, {plane}": _outlined(view.grey(volume), view.levels(masks["after"]))
-        for name, volume in _shown(image).items()
+        for name, volume in shown.items()
         for plane, view in views.items()
     }
     axial = views["axial"]
-    base = axial.grey(next(iter(_shown(image).values())))
+    base = axial.grey(next(iter(shown.values())))
     panels |= {text: _outlined(base, axial.levels(masks[stage])) for stage, text in _CAPTIONS.items() if stage in masks}
     panels |= {caption: _heat(base, axial.smooth(values)) for caption, values in maps.items()}
     return _sheet(list(panels.values())), list(panels)
@@ -62,7 +64,7 @@ class _View:
 
     def __init__(self, axis: int, index: int, pixels: np.ndarray) -> None:
         self.at = (*[slice(None)] * axis, index)
-        across, down = np.maximum(0.96 * np.delete(pixels, axis), 1).astype(int).tolist()
+        across, down = np.maximum(0.92 * np.delete(pixels, axis), 1).astype(int).tolist()
         self.size = across, down
 
     def smooth(self, volume: np.ndarray) -> np.ndarray:
@@ -72,10 +74,10 @@ class _View:
         return self._resized(volume[self.at].astype(np.uint8), Image.Resampling.NEAREST)
 
     def grey(self, volume: np.ndarray) -> np.ndarray:
-        """RGB, windowed to the slice's brain."""
-        plane = volume[self.at].astype(np.float32)
-        low, high = np.percentile(plane[plane != 0], (0.5, 99.7)) if plane.any() else (0, 1)
-        grey = 255 * np.clip((plane - low) / max(high - low, 1e-12), 0, 1) * (plane != 0)
+        """RGB, windowed to the whole volume's brain. Its brightest stays below white, so that outlines show on it."""
+        plane, sample = volume[self.at].astype(np.float32), volume[::3, ::3, ::3]
+        low, high = np.percentile(sample[sample != 0], (0.5, 99.9)) if sample.any() else (0, 1)
+        grey = 230 * np.clip((plane - low) / max(high - low, 1e-12), 0, 1) * (plane != 0)
         return np.repeat(self._resized(grey.astype(np.uint8), Image.Resampling.BILINEAR)[..., None], 3, axis=2)
 
     def _resized(self, plane: np.ndarray, resampling: Image.Resampling) -> np.ndarray:
@@ -93,9 +95,8 @@ def _outlined(base: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Each region's outline lies just outside it, so that it hides none of it. Inner regions are drawn last."""
     picture = base.copy()
     for level in sorted(REGIONS.values()):
-        inside = np.pad(levels >= level, 1)
-        rows = inside[:-2] | inside[1:-1] | inside[2:]
-        picture[(rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]) & (levels < level)] = LEVEL_COLOURS[level]
+        inside = levels >= level
+        picture[ndimage.binary_dilation(inside, iterations=2) & ~inside] = LEVEL_COLOURS[level]
     return picture
 
 
@@ -113,5 +114,5 @@ def _sheet(panels: Sequence[np.ndarray]) -> bytes:
         (row, column), (down, across) = divmod(number, columns), panel.shape[:2]
         sheet.paste(Image.fromarray(panel), (column * _SIDE + (_SIDE - across) // 2, row * _SIDE + (_SIDE - down) // 2))
     buffer = io.BytesIO()
-    sheet.save(buffer, "WEBP", quality=70, method=2)
+    sheet.save(buffer, "WEBP", quality=65, method=2)
     return buffer.getvalue()

@@ -1,12 +1,26 @@
 """A progress bar with the time left."""
 
+import contextlib
 import sys
+from collections.abc import Callable, Iterator
 
 from ignite.engine import Engine, Events
 from tqdm import tqdm
 
 from custom_components import distributed
 from custom_components.workflows.evaluator import CaseEvaluator, CaseEvents
+
+_WATCHERS: list[Callable[[str, int, int], None]] = []
+
+
+@contextlib.contextmanager
+def watching(watcher: Callable[[str, int, int], None]) -> Iterator[None]:
+    """Meanwhile, every bar's step calls ``watcher`` with the bar's label, its count and its total."""
+    _WATCHERS.append(watcher)
+    try:
+        yield
+    finally:
+        _WATCHERS.remove(watcher)
 
 
 class Progress:
@@ -42,6 +56,8 @@ class Progress:
         assert self.bar is not None
         self.bar.set_postfix(engine.state.metrics, refresh=False)
         self.bar.update()
+        for watcher in _WATCHERS:
+            watcher(self.label, self.bar.n, self.bar.total)
         if self.bar.n == self.bar.total:
             self.bar.close()
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from custom_components.bundling.pack import pack
+from custom_components.models import load_model
 from tests.label.server import stock_app
-from tests.support import chosen, masks, phantom, run, save, table, voxels, write_case
+from tests.support import ROOT, chosen, masks, phantom, run, save, table, voxels, write_case
 
 ORDER = "FLAIR,T2,T1c,T1"
 #: The runner's name for each case, and the datastore's id of one of its files.
@@ -29,15 +30,19 @@ def root(tmp_path_factory):
         image, _, affine = phantom(seed)
         save(root / f"scans/{name}.nii.gz", np.moveaxis(image[::-1], 0, 3), affine, edit)
     shutil.copytree(root / "scans", root / "studies")
-    run("vista_tta", dataset_dir=root / "scans", output_dir=root / "vista_tta", **{"cohort#only": ["a_ras"]})
+    # The shipped 3-D model works at 1 mm, so most tests take a small one under today's configs.
+    load_model(ROOT / "tests/stored/0.2.0/trained").save(root / "unlearnt", ROOT / "bundles/vista_tta", "Copied.")
+    run(root / "unlearnt", dataset_dir=root / "scans", output_dir=root / "vista_tta", **{"cohort#only": ["a_ras"]})
     pack(root / "apps/monaibundle/model")
+    pack(root / "apps/monaibundle/model", root / "unlearnt", "small")
     pack(root / "apps/monaibundle/model", root / "vista_tta/bundle", "adapted")
     return root
 
 
 @pytest.fixture(scope="module")
 def client(root):
-    with stock_app(root, "studies", "source_unet", "vista_tta", "sfada_net", "rugs_selection", "adapted") as client:
+    models = ("source_unet", "vista_tta", "sfada_net", "rugs_selection", "small", "adapted")
+    with stock_app(root, "studies", *models) as client:
         yield client
 
 
@@ -54,11 +59,16 @@ def test_the_client_is_told_the_labels_and_the_methods(client):
     assert models["vista_tta"]["config"]["model_filename"] == ["model.pt"]
 
 
-@pytest.mark.parametrize("bundle", ["source_unet", "sfada_net"])
-def test_a_bundle_returns_the_runners_masks(client, root, bundle):
-    run(bundle, dataset_dir=root / "scans", sequence_order=ORDER, output_dir=root / bundle)
+@pytest.mark.parametrize(
+    ("bundle", "cases"), [("source_unet", ["d_4d_lps"]), ("sfada_net", ["b_lps"]), ("small", [*IMAGES, "a_ras"])]
+)
+def test_a_bundle_returns_the_runners_masks(client, root, bundle, cases):
+    settings = {"dataset_dir": root / "scans", "sequence_order": ORDER, "cohort#only": sorted(set(cases))}
+    if bundle == "small":
+        settings["source_bundle"] = root / "unlearnt"
+    run("source_unet" if bundle == "small" else bundle, output_dir=root / bundle, **settings)
     estimates = {row["case"]: float(row["reliability"]) for row in table(root / bundle / "cases.csv")}
-    for case in ("a_ras", "b_lps", "c_4d", "d_4d_lps", "a_ras"):
+    for case in cases:
         found, result = client.infer(bundle, IMAGES[case], sequence_order=ORDER)
         assert_same_mask(found, root / bundle / f"masks/{case}.nii.gz")
         assert result["reliability"] == pytest.approx(estimates[case], abs=1e-4)
@@ -68,19 +78,23 @@ def test_a_bundle_returns_the_runners_masks(client, root, bundle):
 def test_the_client_chooses_the_method(client, root):
     """The runner's masks are those of one stream, which second clicks must leave as it is."""
     two = {"dataset_dir": root / "scans", "cohort#only": ["a_ras", "b_lps"]}
-    run("vista_tta", output_dir=root / "tent", method="tent", **two)
+    run(root / "unlearnt", output_dir=root / "tent", method="tent", **two)
     for case in ("a_ras", "a_ras", "b_lps", "a_ras"):
-        assert_same_mask(client.infer("vista_tta", IMAGES[case], method="tent")[0], root / f"tent/masks/{case}.nii.gz")
+        assert_same_mask(client.infer("small", IMAGES[case], method="tent")[0], root / f"tent/masks/{case}.nii.gz")
     assert (masks(root / "tent")["a_ras.nii.gz"] != masks(root / "vista_tta")["a_ras.nii.gz"]).any()
 
 
 def test_vista_answers_as_the_source_until_it_has_learnt_a_site(client):
-    found, source = (client.infer(model, "a_ras-t1c")[0] for model in ("vista_tta", "source_unet"))
+    (found, result), (source, plain) = (client.infer(model, "a_ras-t1c") for model in ("vista_tta", "source_unet"))
     np.testing.assert_array_equal(found.dataobj, source.dataobj)
+    assert "this is the source model's mask" in result["message"]
+    assert plain["message"] == ""
 
 
 def test_an_adapted_bundle_gives_the_masks_of_its_site(client, root):
-    assert_same_mask(client.infer("adapted", "a_ras-t1c")[0], root / "vista_tta/masks/a_ras.nii.gz")
+    found, result = client.infer("adapted", "a_ras-t1c")
+    assert_same_mask(found, root / "vista_tta/masks/a_ras.nii.gz")
+    assert "not learnt" not in result["message"]
 
 
 def test_selection_returns_a_cases_slices_and_their_draft(client, root):
@@ -90,6 +104,12 @@ def test_selection_returns_a_cases_slices_and_their_draft(client, root):
     draft, result = client.infer("rugs_selection", "b_lps-t1c", budget=4)
     assert (result["axis"], result["slices"]) == (2, [index for _, index in chosen(root / "chosen")])
     np.testing.assert_array_equal(draft.dataobj, voxels(root / "chosen/drafts/b_lps.nii.gz"))
+
+
+@pytest.mark.parametrize(("budget", "count"), [(1.0, 1), ("10", 10)])
+def test_a_whole_budget_is_a_count_as_slicer_sends_it(client, budget, count):
+    assert client.get("/info/")["models"]["rugs_selection"]["config"]["budget"] == "0.05"
+    assert len(client.infer("rugs_selection", "a_ras-t1c", budget=budget)[1]["slices"]) == count
 
 
 def test_an_undeclared_order_gives_no_mask(client):
