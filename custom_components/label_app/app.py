@@ -75,7 +75,7 @@ class SiteApp(MONAILabelApp):
     def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
         """Slicer loads the file at ``path``, if it can see it. If not, it downloads the datastore's image."""
         sample = super().next_sample(request)
-        return sample and sample | {"path": sample["sequences"][sample["sequence"]]}
+        return sample and _Sample(sample, path=sample["sequences"][sample["sequence"]])
 
     def on_save_label(self, image_id: str, label_id: str) -> dict[str, Any]:
         """Say at once whether a label can be used, and which of its slices count."""
@@ -89,6 +89,13 @@ class SiteApp(MONAILabelApp):
             datastore.refresh()
             raise HTTPException(422, f"The label cannot be trained on, and was set aside: {error}") from error
         return self.site.slices().get(image_id, {"slices": []})
+
+
+class _Sample(dict):
+    """Keeps its ``path`` when MONAI Label adds the facts of the datastore's image."""
+
+    def update(self, facts: Any) -> None:  # type: ignore[override]
+        super().update(facts, path=self["path"])
 
 
 def _submit(site: ServedSite, datastore: Any, name: str, rounds: int | None = None) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import filelock
 
-from custom_components.arguments import Count, Location, checked
+from custom_components.arguments import Count, Location, checked, paths
 from custom_components.errors import InputError
 from custom_components.files import read_json, write_json, write_text
 from custom_components.label_app.site import ServedSite
@@ -37,7 +37,7 @@ def label(
     show: str = "T1c",
     max_iterations: Count | None = None,
     slice_bundle: Location | None = None,
-    volume_bundle: Location | None = None,
+    volume_bundle: Any = None,
     sequence_order: str | None = None,
     allow_missing: bool = False,
     accept_cases: Any = None,
@@ -54,7 +54,7 @@ def label(
         show: the sequence that the client displays, unless it asks for another.
         max_iterations: of training, unless the client sets it.
         slice_bundle: a 2-D model's bundle folder, to adapt that by Mean Teacher instead.
-        volume_bundle: the 3-D model's bundle folder.
+        volume_bundle: the 3-D model: a bundle, an nnU-Net results folder, or a list of them.
         sequence_order: the sequences in 4-D or _0000 files.
         allow_missing: use a case that lacks one sequence, if the models support that.
         accept_cases: cases to flag, not refuse, if their scans look wrong: names, or all.
@@ -62,13 +62,10 @@ def label(
     """
     if importlib.util.find_spec("monailabel") is None:
         raise InputError("MONAI Label is not installed in this environment; see docs/monai-label.md")
-    places = {
-        "dataset_dir": dataset_dir,
-        "output_dir": output_dir,
-        "slice_bundle": slice_bundle,
-        "volume_bundle": volume_bundle,
-    }
-    settings = {key: path and str(Path(path).resolve()) for key, path in places.items()}
+    places = {"dataset_dir": dataset_dir, "output_dir": output_dir, "slice_bundle": slice_bundle}
+    settings: dict[str, Any] = {key: path and str(Path(path).resolve()) for key, path in places.items()}
+    models = [str(path.resolve()) for path in paths("volume_bundle", volume_bundle)]
+    settings["volume_bundle"] = models[0] if len(models) == 1 else models or None
     options = {"budget": budget, "max_iterations": max_iterations, "allow_missing": allow_missing, "device": device}
     options |= {"round": round, "accept_cases": accept_cases}
     shown = SEQUENCES.index(parse_sequence_order(show, "show")[0])

@@ -131,7 +131,7 @@ class ServedSite:
         geometry, rounds = read_geometry(case), {item.round for item in self._handed_out() if item.case == name}
         files = (draft_path(self.path / "selection", name, number) for number in rounds)
         levels = np.maximum.reduce(
-            [read_label(replace(case, label=file, label_scheme=SCHEME), geometry) for file in files]
+            [read_label(replace(case, label=file, label_scheme=SCHEME), geometry, is_predicted=True) for file in files]
         )
         for index, plane in self.annotated(name).items():
             levels[..., geometry.axial_index(index)] = plane

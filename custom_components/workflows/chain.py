@@ -160,6 +160,8 @@ class SiteAdaptation:
 
     def _arguments(self, name: str, **settings: Any) -> tuple[Path, list[str], dict[str, Any]]:
         bundle, config, own = self.stages[name]
+        if bundle == "sfada_net":
+            settings["nnunet_mirroring"] = None
         return (
             companion(self.root, bundle),
             [config],

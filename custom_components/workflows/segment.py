@@ -135,7 +135,7 @@ class SegmentationResults(CaseResults):
         """The record describes no file yet, so its figures and picture are made at the end."""
         geometry, scheme, source = read_geometry(case), record["output_scheme"], folder / _mask(case)
         try:
-            levels = read_label(replace(case, label=source, label_scheme=scheme), geometry)
+            levels = read_label(replace(case, label=source, label_scheme=scheme), geometry, is_predicted=True)
         except CaseRefusedError:  # Someone has replaced it with something else, so the network has to run.
             return
         if self.annotations:
@@ -320,4 +320,4 @@ def _mask(case: Case) -> str:
 
 
 def _read_mask(path: Path, scheme: str, case: Case, scan: Scan) -> np.ndarray:
-    return read_label(replace(case, label=path, label_scheme=scheme), scan.geometry)
+    return read_label(replace(case, label=path, label_scheme=scheme), scan.geometry, is_predicted=True)

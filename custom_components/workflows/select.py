@@ -195,7 +195,7 @@ class SelectionResults(CaseResults):
             case, geometry = data["case"], read_geometry(data["case"])
             predicted = replace(case, label=self.site.case_file(case.name, ".nii.gz"), label_scheme="brats2023")
             indices = [choices[rank].slice for rank in ranks[case.name]]
-            planes = annotation.planes_of(read_label(predicted, geometry), geometry, indices)
+            planes = annotation.planes_of(read_label(predicted, geometry, is_predicted=True), geometry, indices)
             name = annotation.draft_path(self.site.path, case.name, number).relative_to(self.site.path).as_posix()
             with self.site.writing(name) as path:
                 drafts = annotation.write_draft(path, planes, geometry, self.scheme)
