@@ -33,7 +33,9 @@ def pack(output_dir: Location, bundle: Any = None, name: str | None = None, over
         name: of the folder and the zip, for a single bundle; by default, the name in its metadata.
         overwrite: replace what was packed before under the same name.
     """
-    roots = paths("bundle", bundle) or [SHIPPED / shipped for shipped in (*_MODELS, "site_adaptation")]
+    roots = paths("bundle", bundle) or [
+        SHIPPED / shipped for shipped in (*_MODELS, "site_adaptation", "scan_preparation")
+    ]
     if other := [root for root in roots if results_folder(root) or (root / LISTING).is_file()]:
         raise InputError(f"{other[0]} is an nnU-Net model or an ensemble, not a MONAI bundle; share it as it is")
     names = [str(name or read_metadata(root).get("name", root.resolve().name)) for root in roots]
@@ -58,7 +60,7 @@ def _files(root: Path) -> dict[str, bytes]:
     if (root / "configs" / "workflow.yaml").is_file():
         for name in _MODELS:
             files |= {f"{NESTED}/{name}/{path}": content for path, content in _files(companion(root, name)).items()}
-    else:
+    elif metadata.get("name") != "scan_preparation":  # It has no network.
         load_model(root)  # Weights that do not fit are not for sharing.
         if DECLARATION not in metadata:
             path, config = inference_config(root)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from custom_components.cases.formats import companions
 
 
@@ -17,6 +19,9 @@ class Source(NamedTuple):
 
 class SourceSeries(Protocol):
     """The DICOM series that a sequence was converted from."""
+
+    def uid(self) -> str:
+        """Its Series Instance UID, without opening the export. Empty if that is no longer known."""
 
     def headers(self) -> list[Any]:
         """Its instances as pydicom datasets without pixels, read from the export now, in the order of their numbers.
@@ -34,6 +39,9 @@ class Preparer(Protocol):
 
     def prepare(self, case: "Case") -> "Case":
         """The prepared case, on the grid of the raw T1c."""
+
+    def moved_label(self, case: "Case") -> np.ndarray | None:
+        """The levels of the label on that grid, if preparation moved any sequence that it may be drawn on."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,7 @@ class Case:
         notes: what the user should know about its preparation.
         source_key: stands for the content of a prepared case's images, whose last bits may vary between machines.
         preparer: what ``read_scan`` turns to if the images are raw.
+        raw_label: the label that came with such images. Any other, such as a mask, is on the T1c's grid.
     """
 
     name: str
@@ -69,6 +78,7 @@ class Case:
     notes: tuple[str, ...] = ()
     source_key: str | None = None
     preparer: Preparer | None = field(default=None, compare=False, repr=False)
+    raw_label: Path | None = field(default=None, compare=False, repr=False)
 
     @property
     def files(self) -> list[Path]:

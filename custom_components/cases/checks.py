@@ -3,9 +3,12 @@
 import itertools
 from pathlib import Path
 
+import numpy as np
+
 from custom_components.cases.case import Case
 from custom_components.cases.geometry import Geometry
 from custom_components.cases.nifti import count_volumes, open_nifti, volumes_in
+from custom_components.cases.skull import has_air
 from custom_components.errors import CaseRefusedError
 from custom_components.imaging.boxes import Box
 from custom_components.regions import SEQUENCES
@@ -51,10 +54,9 @@ class RawScansError(CaseRefusedError):
     """The case has to be registered or skull-stripped first."""
 
 
-def check_extent(box: Box, geometry: Geometry, filled: float) -> None:
-    """``filled`` is the share of the image that has signal. Only a head's noise fills most of it."""
+def check_extent(box: Box, geometry: Geometry, volume: np.ndarray) -> None:
     extent = max((side.stop - side.start) * mm for side, mm in zip(box, geometry.spacing, strict=True))
     if extent > MAX_BRAIN_MM:
-        raise (RawScansError if filled > 0.7 else CaseRefusedError)(
+        raise (RawScansError if has_air(volume) else CaseRefusedError)(
             f"the signal spans {extent:.0f} mm, which is no brain; check the voxel size, or skull-strip: {RAW_SCANS}"
         )

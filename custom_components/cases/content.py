@@ -14,7 +14,7 @@ from custom_components.cases.checks import RAW_SCANS
 from custom_components.cases.geometry import Geometry
 from custom_components.cases.outline import Outline
 from custom_components.cases.preview import PREVIEW_MM, Preview, eroded
-from custom_components.cases.skull import skull_share
+from custom_components.cases.skull import has_air, skull_share
 from custom_components.cases.values import count_levels, has_ct_air, in_hounsfield_units
 from custom_components.cases.weighting import KINDS, sample_slices, trained_judges
 from custom_components.regions import SEQUENCES
@@ -38,6 +38,7 @@ MAX_HOLLOW_ML, MAX_CUT_LESION_CM2 = 10, 4.5
 MAX_RIM_SHARE = 0.6
 _STRIP = f"skull-strip the scans: {RAW_SCANS}"
 _REGISTER = f"register the sequences: {RAW_SCANS}"
+CUT_OFF, STOPS = "the brain is cut off by a flat face", "stops inside the brain"
 NAMES = "check the files' names, or sequence_order"
 
 
@@ -98,7 +99,9 @@ def skull_findings(name: str, volume: np.ndarray, geometry: Geometry) -> Iterato
     ml, filled = count * geometry.voxel_ml, count / np.prod(geometry.shape)
     if ml > MAX_BRAIN_ML or filled > 0.95:
         cause = f"{name} has signal in {ml:.0f} ml, {filled:.0%} of the image, so the skull seems to be still on"
-        is_head = filled > 0.7 or skull_share(volume, geometry.spacing, name == "T1") > SKULL_SHARE[0]
+        is_head = (
+            filled > 0.95 or has_air(volume) or skull_share(volume, geometry.spacing, name == "T1") > SKULL_SHARE[0]
+        )
         yield Finding(f"{cause}, or the voxel size is wrong; {_STRIP}", refuses=True, is_raw=bool(is_head))
     elif name != "T2":  # in a z-scored T2, white matter is as dark as bone
         share = skull_share(volume, geometry.spacing, has_bright_fat=name == "T1")
@@ -227,14 +230,14 @@ def _coverage(names: list[str], preview: Preview) -> Iterator[Finding]:
         thick = missing & ~eroded(~eroded(missing))  # a thin rim is only another mask
         if np.count_nonzero(thick) > MAX_MISSING_SHARE * np.count_nonzero(whole):
             share = np.count_nonzero(missing) / np.count_nonzero(whole)
-            yield Finding(f"{name} stops inside the brain, and lacks {share:.0%} of it; check the mask there")
+            yield Finding(f"{name} {STOPS}, and lacks {share:.0%} of it; check the mask there")
 
 
 def _mask(names: list[str], preview: Preview, outline: Outline) -> Iterator[Finding]:
     values = dict(zip(names, preview.values.numpy(), strict=True))
     again = f"check the brain mask: {RAW_SCANS}"
     if outline.flat_share() > MAX_FLAT_SHARE:
-        yield Finding("the brain is cut off by a flat face, so tumour beyond it is missed; check the field of view")
+        yield Finding(f"{CUT_OFF}, so tumour beyond it is missed; check the field of view")
     if "FLAIR" in values and (area := outline.cut_lesion_cm2(values["FLAIR"])) > MAX_CUT_LESION_CM2:
         yield Finding(f"the brain mask seems to cut through {area:.0f} cm² of lesion; {again}")
     elif (ml := outline.hollow_ml()) > MAX_HOLLOW_ML:

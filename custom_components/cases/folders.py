@@ -90,7 +90,7 @@ class Tree:
 
         others = [name for name in visible if not ENDING.search(name)]
         for path in (folder / name for name in others if _FOREIGN.search(name)):
-            if not companions(path):
+            if not companions(path) and not holds_dicom(path):
                 self.seen[path] = "it is not NIfTI, NRRD, MetaImage or Analyze with its header; convert it"
                 self._foreign[folder].append(path)
         paths = [folder / name for name in others]

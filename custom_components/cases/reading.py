@@ -74,7 +74,7 @@ def read_scan(case: Case, allow_missing: bool = False, accept: bool = False) -> 
     grids = check_headers(case, allow_missing)
     if case.preparer is None:
         return _read(case, grids, accept)
-    geometry, prepared = grids[_reference(grids)], case.preparer.known(case)
+    geometry, prepared = grids[reference_sequence(grids)], case.preparer.known(case)
     if prepared is None and all(map(geometry.matches, grids.values())):
         with contextlib.suppress(RawScansError):
             return _read(case, grids, accept, may_be_raw=False)
@@ -98,7 +98,7 @@ def _read_unprepared(case: Case, accept: bool, failure: CaseRefusedError) -> Sca
 
 def _read(case: Case, grids: dict[str, Geometry], accept: bool, may_be_raw: bool = True) -> Scan:
     """Unless ``may_be_raw``, the first finding that preparation may cure raises ``RawScansError``."""
-    reference = _reference(grids)
+    reference = reference_sequence(grids)
     geometry = grids[reference]
     paths = list(dict.fromkeys(source.path for source in case.images.values()))
     with ThreadPoolExecutor(min(len(paths), torch.get_num_threads())) as pool:
@@ -124,7 +124,7 @@ def _read(case: Case, grids: dict[str, Geometry], accept: bool, may_be_raw: bool
         notes.append("the files do not record their orientation; their axes were taken to run left, forwards and up")
 
     box = tuple(slice(min(s.start for s in sides), max(s.stop for s in sides)) for sides in zip(*boxes, strict=True))
-    check_extent(box, geometry, filled=float(np.mean(volumes[reference][::8, ::8, ::8] != 0)))
+    check_extent(box, geometry, volumes[reference])
     image = np.zeros((len(SEQUENCES), *volumes[reference][box].shape), dtype=np.float32)
     for sequence, volume in volumes.items():
         image[SEQUENCES.index(sequence)] = volume[box]
@@ -142,10 +142,10 @@ def _read(case: Case, grids: dict[str, Geometry], accept: bool, may_be_raw: bool
 def read_geometry(case: Case) -> Geometry:
     """The grid that ``read_scan`` gives, from the headers alone."""
     grids = check_headers(case, allow_missing=True)
-    return grids[_reference(grids)]
+    return grids[reference_sequence(grids)]
 
 
-def _reference(grids: dict[str, Geometry]) -> str:
+def reference_sequence(grids: dict[str, Geometry]) -> str:
     return "T1c" if "T1c" in grids else min(grids, key=lambda sequence: grids[sequence].voxel_ml)
 
 
@@ -154,7 +154,10 @@ def read_label(case: Case, geometry: Geometry, is_predicted: bool = False) -> np
 
     ``is_predicted`` admits a model's mask of any size.
     """
-    image, voxels = read_voxels(check_label(case))
+    path = check_label(case)
+    if case.preparer and path == case.raw_label and (moved := case.preparer.moved_label(case)) is not None:
+        return moved
+    image, voxels = read_voxels(path)
     grid, stored = Geometry.of(image), decode(voxels[..., 0].T, case).T
     levels = grid.to_standard(stored)
     if not is_predicted and (ml := np.count_nonzero(stored) * grid.voxel_ml) > MAX_TUMOUR_ML:
@@ -170,23 +173,10 @@ def read_label(case: Case, geometry: Geometry, is_predicted: bool = False) -> np
                 f"{case.label} has the scan's shape, but another origin, direction or voxel size, so its place is "
                 "unclear; save it with the scan's header"
             )
-    resampled = geometry.resample(levels, _registered(grid, case), order=0)
+    resampled = geometry.resample(levels, grid, order=0)
     if np.count_nonzero(resampled) * geometry.voxel_ml < 0.5 * np.count_nonzero(levels) * grid.voxel_ml:
         raise CaseRefusedError(f"{case.label} lies outside the scans; save it on their grid")
     return resampled
-
-
-def _registered(grid: Geometry, case: Case) -> Geometry:
-    """A label on the grid of one raw sequence moves with that sequence."""
-    if case.preparer is None:
-        return grid
-    grids = check_headers(case, allow_missing=True)
-    owners = [name for name in reversed(SEQUENCES) if name in grids and grids[name].matches(grid, _ROUNDING_VOXELS)]
-    try:
-        motion = case.preparer.prepare(case).transforms[owners[0]] if owners else np.eye(4)
-    except CaseRefusedError:  # The scans are then read as they are, too.
-        return grid
-    return replace(grid, affine=np.linalg.inv(motion) @ grid.affine)
 
 
 def _resample_brain(volume: np.ndarray, source: Geometry, target: Geometry) -> np.ndarray:

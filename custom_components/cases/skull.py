@@ -7,6 +7,15 @@ import numpy as np
 _DEPTH_MM, _RAYS_ACROSS = 24, 12
 
 
+def has_air(volume: np.ndarray) -> bool:
+    """Whether much of the signal is as dark as the noise around a head. Little of a stripped brain is."""
+    sample = volume[tuple(slice(None, None, max(1, size // 24)) for size in volume.shape)]
+    if (values := sample[sample != 0]).size < 100:
+        return False
+    low, high = np.percentile(values, (1, 95))
+    return bool(np.mean(values < low + 0.1 * (high - low)) > 0.25)
+
+
 def skull_share(volume: np.ndarray, spacing: Sequence[float], has_bright_fat: bool) -> float:
     """The share of rays into ``volume`` (standard axes, zero background) that meet a skull.
 

@@ -31,7 +31,11 @@ def walk_folders(root: Path, on_error: Callable[[OSError], None]) -> Iterator[tu
         if is_loop or (is_output and here != root):
             folders.clear()
             continue
-        skipped = {"__MACOSX", "lost+found", *(("masks", "drafts", "uncertainty", "kept", "new") if is_output else ())}
+        skipped = {
+            "__MACOSX",
+            "lost+found",
+            *(("masks", "drafts", "uncertainty", "kept", "new", "workspaces") if is_output else ()),
+        }
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in skipped)
         yield here, sorted(files)
 

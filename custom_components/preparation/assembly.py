@@ -17,7 +17,7 @@ from custom_components.cases.alignment import explained_share, match_pairs
 from custom_components.cases.content import MAX_DISPLACEMENT_MM, MIN_BRAIN_ML, skull_findings
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.preview import Preview
-from custom_components.cases.reading import _reference as reference_sequence
+from custom_components.cases.reading import reference_sequence
 from custom_components.cases.schemes import encode
 from custom_components.cases.values import clean
 from custom_components.errors import CaseRefusedError

@@ -4,8 +4,7 @@ import contextlib
 import datetime
 import re
 import struct
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import IO, Any
 
 import pydicom
@@ -15,7 +14,9 @@ from pydicom.uid import UID, MediaStorageDirectoryStorage
 
 from custom_components.cases.exports import File, is_dicom, opened
 from custom_components.files import digest
+from custom_components.preparation.frames import Frame, frames_of
 from custom_components.preparation.identities import Person
+from custom_components.preparation.seg_reading import is_our_unedited, quietly, referenced_series
 from custom_components.preparation.series import Instance, Series
 
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\x00\x00\x00\x00"
@@ -27,10 +28,10 @@ _NO_AGENT = re.compile(r"(no(ne)?|n/?a|nein|keine?s?|nativ\w*|without|off|0+(\.0
 def read_series(files: Iterable[File]) -> tuple[list[Series], list[File]]:
     """The series, and the DICOM files that are too damaged to tell which they belong to. Other files are ignored."""
     found: dict[tuple[Any, ...], Series] = {}
-    seen, damaged = set(), []
+    seen, whole, damaged = set(), set(), []
     with quietly():
         for file, stream in opened(files):
-            uid = None
+            uid = image = None
             try:
                 if not is_dicom(file.name, stream.read(132)):
                     continue
@@ -38,27 +39,32 @@ def read_series(files: Iterable[File]) -> tuple[list[Series], list[File]]:
                 header = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
                 if _sop_class(header) == MediaStorageDirectoryStorage:
                     continue
-                uid = str(header.SeriesInstanceUID)
+                uid, image = str(header.SeriesInstanceUID), header.get("SOPInstanceUID")
                 _check_whole(header, stream, file.size)
                 key, instance = _key(header), _instance(header, file)
                 series = found[key] = found.get(key) or _describe(header, key)
+                if series.modality == "SEG":
+                    stream.seek(0)
+                    series.refers_to |= _drawn_on(pydicom.dcmread(stream, force=True))
                 started = _started(header)
             except Exception as error:  # pydicom raises many kinds for a damaged file
                 if isinstance(error, MemoryError):
                     raise
-                damaged.append((file, uid))
+                damaged.append((file, uid, image))
                 continue
+            whole.add(image)
             series.files.append(file)
             series.started = min(filter(None, (series.started, started)), default=None)
-            if (identity := (key, header.get("SOPInstanceUID"), instance.number, instance.positions)) not in seen:
+            if (identity := (key, image, instance.number, instance.positions)) not in seen:
                 seen.add(identity)
                 series.instances.append(instance)
     strays = []
-    for file, uid in damaged:
+    for file, uid, image in damaged:
         owners = [series for series in found.values() if series.uid == uid]
         for series in owners:
             series.files.append(file)
-            series.damaged.append(file)
+            if image is None or image not in whole:  # or else the export has a sound copy
+                series.damaged.append(file)
         if not owners:
             strays.append(file)
     return list(found.values()), strays
@@ -67,14 +73,6 @@ def read_series(files: Iterable[File]) -> tuple[list[Series], list[File]]:
 def read_datasets(files: Iterable[File], pixels: bool = False) -> list[Dataset]:
     with quietly():
         return [pydicom.dcmread(stream, stop_before_pixels=not pixels, force=True) for _, stream in opened(files)]
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """pydicom quotes the values that break the standard, such as a patient's name."""
-    with warnings.catch_warnings(), pydicom.config.disable_value_validation():
-        warnings.simplefilter("ignore")
-        yield
 
 
 def _sop_class(header: Dataset) -> UID:
@@ -113,8 +111,7 @@ def _key(header: Dataset) -> tuple[Any, ...]:
 
 
 def _instance(header: Dataset, file: File) -> Instance:
-    frames = header.get("PerFrameFunctionalGroupsSequence") or [None]
-    positions = (_value(header, "PlanePositionSequence", "ImagePositionPatient", frame) for frame in frames)
+    positions = (frame.get("PlanePositionSequence", "ImagePositionPatient") for frame in frames_of(header))
     orientation = _value(header, "PlaneOrientationSequence", "ImageOrientationPatient")
     number = _number(header.get("InstanceNumber"))
     return Instance(
@@ -158,17 +155,14 @@ def _describe(header: Dataset, key: tuple[Any, ...]) -> Series:
         injected=_moment(_day(header, "AcquisitionDate"), header.get("ContrastBolusStartTime")),
         matrix=(int(header.get("Rows") or 0), int(header.get("Columns") or 0)),
         pixel_mm=_number(_value(header, "PixelMeasuresSequence", "PixelSpacing")),
+        declared_images=int(_number(header.get("ImagesInAcquisition")) or 0),
         declared_step=abs(_number(_value(header, "PixelMeasuresSequence", "SpacingBetweenSlices")) or 0) or None,
-        refers_to=_drawn_on(header),
     )
 
 
-def _drawn_on(header: Dataset) -> frozenset[str]:
-    if header.get("Modality") != "SEG":
-        return frozenset()
-    from custom_components.preparation import seg_reading  # highdicom is slow to import
-
-    return frozenset(() if seg_reading.is_our_unedited(header) else seg_reading.referenced_series(header))
+def _drawn_on(seg: Dataset) -> frozenset[str]:
+    """Our own results are no labels."""
+    return frozenset(() if is_our_unedited(seg) else referenced_series(seg))
 
 
 def _person(header: Dataset) -> Person:
@@ -209,13 +203,9 @@ def _moment(day: datetime.date | None, time: Any) -> datetime.datetime | None:
     return datetime.datetime.combine(day or datetime.date.min, datetime.time()) + since if since else None
 
 
-def _value(header: Dataset, group: str, keyword: str, frame: Dataset | None = None) -> Any:
-    """An attribute of a classic image, or of a frame of an enhanced one, by default the first."""
-    frames = [frame] if frame is not None else header.get("PerFrameFunctionalGroupsSequence", [])[:1]
-    for groups in (*frames, *header.get("SharedFunctionalGroupsSequence", [])):
-        if groups.get(group) and keyword in groups.get(group)[0]:
-            return groups.get(group)[0].get(keyword)
-    return header.get(keyword)
+def _value(header: Dataset, group: str, keyword: str) -> Any:
+    """An attribute of a classic image, or of the first frame of an enhanced one."""
+    return Frame(header, 1 if header.get("PerFrameFunctionalGroupsSequence") else None).get(group, keyword)
 
 
 def _text(value: Any) -> str:

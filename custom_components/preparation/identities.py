@@ -28,8 +28,8 @@ class Person(NamedTuple):
 
     @property
     def is_anonymous(self) -> bool:
-        """Whether the ID may be shared by many, so that only a study's own images are known to belong together."""
-        return bool(_PLACEHOLDER.fullmatch(self.id))
+        """Whether many may share the ID and the name, so that only a study's own images are known to belong together."""
+        return all(map(_PLACEHOLDER.fullmatch, [self.id, *self.words]))
 
     @property
     def words(self) -> list[str]:
@@ -39,7 +39,8 @@ class Person(NamedTuple):
     def key(self) -> str:
         """The same for all of a patient's examinations. With a birth date to confirm the ID, the name may change."""
         is_born = self.birth and not self.birth.endswith("0101")  # anonymisers keep only the year, or not even that
-        return digest([self.issuer, self.id, self.birth, None if is_born else self.words])
+        is_sure = is_born and not _PLACEHOLDER.fullmatch(self.id)
+        return digest([self.issuer, self.id, self.birth, None if is_sure else self.words])
 
 
 def pseudonym(kind: str, study_uid: str, person: Person) -> str:

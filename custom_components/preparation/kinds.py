@@ -59,6 +59,8 @@ def read_kind(series: Series) -> Reading:
         return Reading(frozenset({named}), f"{named} by its name and by {times} ms", is_firm=True)
     if other:
         return Reading(frozenset(), f"{other} by {times} ms")
+    if named == "FLAIR" and timed == ("T1",):
+        return Reading(frozenset(timed), f"a T1-weighted FLAIR by {times} ms")
     if named and timed:
         return Reading(frozenset({named, *timed}), f"named like a {named}, but {' or '.join(timed)} by {times} ms")
     if named:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import itertools
 import os
 from collections import defaultdict
@@ -77,12 +78,20 @@ class SourceFiles:
     series: str
     tags: Sequence[str]
 
+    def uid(self) -> str:
+        return self._row().get("series_uid", "")
+
+    def _row(self) -> Row:
+        path = self.folder / MAPPING
+        rows = _mapping_at(self.folder, path.stat().st_mtime_ns).get(self.case, []) if path.exists() else []
+        return next((row for row in rows if row["series"] == self.series), {})
+
     def headers(self) -> list[Any]:
         require_extra("reading DICOM")
         from custom_components.preparation.headers import read_datasets
 
         try:
-            (row,) = (row for row in read_mapping(self.folder)[self.case] if row["series"] == self.series)
+            row = self._row()
             by_tag = {file_tag(file, row["series_uid"]): file for file in _files_at(Path(row["place"]))}
             headers = read_datasets(by_tag[tag] for tag in self.tags)
             if {header.SeriesInstanceUID for header in headers} == {row["series_uid"]}:
@@ -90,6 +99,11 @@ class SourceFiles:
         except (KeyError, ValueError, AttributeError, *UNREADABLE):
             pass
         raise CaseRefusedError(f"its DICOM files are no longer where {MAPPING} says; prepare the export again")
+
+
+@functools.lru_cache(maxsize=1)
+def _mapping_at(folder: Path, modified: int) -> dict[str, list[Row]]:
+    return read_mapping(folder)
 
 
 def _files_at(place: Path) -> list[File]:

@@ -29,7 +29,7 @@ class Series:
         technique: the words of Scanning Sequence, such as ``SE``, ``GR``, ``IR`` and ``EP``.
         agent: whether the headers record a contrast agent.
         started, injected: when the acquisition began, and when the agent was given.
-        declared_step: the distance between slices, according to their headers.
+        declared_images, declared_step: the number of slices and the distance between them, according to the headers.
         refers_to: for a segmentation that may be a label, the UIDs of the series that it was drawn on.
         instances: each image once. ``files`` has the duplicates and the ``damaged`` ones too.
     """
@@ -55,6 +55,7 @@ class Series:
     injected: datetime.datetime | None = None
     matrix: tuple[int, int] = (0, 0)
     pixel_mm: float | None = None
+    declared_images: int = 0
     declared_step: float | None = None
     refers_to: frozenset[str] = frozenset()
     instances: list[Instance] = field(default_factory=list)
@@ -107,6 +108,11 @@ class Series:
     @property
     def plane(self) -> str:
         return ("sagittal", "coronal", "axial")[int(np.abs(self.normal).argmax())] if self.stack else ""
+
+    @property
+    def may_lack_an_end(self) -> bool:
+        """Whether the headers suggest slices beyond the first or the last. Some scanners number whole series so."""
+        return (self.stack[0].number or 0) > 1 or self.declared_images > self.slices
 
     def gaps(self) -> str | None:
         """What is wrong with the slices' positions, if anything."""

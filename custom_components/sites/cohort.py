@@ -114,7 +114,9 @@ class Cohort:
     ) -> tuple[list[Case], dict[Path, str]]:
         if PreparedScans.is_one(location):
             return PreparedScans(location).cases(), {}
-        (cases, unused), dicom = survey_with_dicom(location, label_scheme, sequence_order, takes_dicom=False)
+        (cases, unused), dicom = survey_with_dicom(location, label_scheme, sequence_order)
+        if not self.is_phantoms:
+            cases = [replace(case, preparer=store, raw_label=case.label) for case in cases]
         if not dicom:
             return cases, unused
         self.has_dicom = True

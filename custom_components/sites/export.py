@@ -159,7 +159,7 @@ class Export:
         rows += [{"case": name, "place": place} for name, (_, places) in self._unread.items() for place in places]
         with self.store.writing(MAPPING) as path:
             write_table(path, COLUMNS, earlier + [row | {"dataset_dir": str(self.dataset_dir)} for row in rows])
-            path.chmod(0o600)
+            path.chmod(0o660)
 
     def _prepared(self, name: str, series: list[Series]) -> Record:
         from custom_components.preparation.dicom_case import Examination  # slow to import, and not needed on a rerun

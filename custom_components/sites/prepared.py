@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import filelock
+import numpy as np
 
 from custom_components import __version__
 from custom_components.cases import Case, Source
+from custom_components.cases.reading import read_geometry
 from custom_components.cases.walking import OUTPUT_MARK
 from custom_components.errors import CaseRefusedError, InputError
 from custom_components.files import digest, read_json, write_bytes, write_json
@@ -53,11 +55,12 @@ class PreparedScans(Site):
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Make the folder ours, and wait for any other process that is preparing scans in it."""
-        if not self.is_one(self.path):
-            if foreign := [self.path / name for name in _OWN if (self.path / name).exists()]:
-                raise InputError(f"{foreign[0]} is no part of a preparation of scans; choose another output_dir")
-            write_json(self.path / "run.json", self._run_record())
+        if (held := [self.path / name for name in _OWN if (self.path / name).exists()]) and not self.is_one(self.path):
+            raise InputError(f"{held[0]} is no part of a preparation of scans; choose another output_dir")
+        self.path.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self.path / OUTPUT_MARK):
+            if not held:
+                write_json(self.path / "run.json", self._run_record())
             yield
 
     def known(self, case: Case) -> Case | None:
@@ -85,6 +88,17 @@ class PreparedScans(Site):
                 raise
             self.save(record)
             return self.case_of(record)
+
+    def moved_label(self, case: Case) -> np.ndarray | None:
+        prepared = self.known(case)
+        transforms = {name: np.array(matrix) for name, matrix in prepared.transforms.items()} if prepared else {}
+        if not prepared or all(np.array_equal(matrix, np.eye(4)) for matrix in transforms.values()):
+            return None
+        from custom_components.preparation.placing import place_label
+        from custom_components.preparation.volume import Grid, Volume
+
+        geometry, images = read_geometry(prepared), [Volume.read(source) for source in prepared.images.values()]
+        return place_label(case, transforms, Grid(geometry.shape, geometry.affine), images)
 
     def new_record(self, name: str, **entries: Any) -> Record:
         blank = dict.fromkeys(("scan_key", "patient", "visit", "failure", "facts", "label"))
@@ -173,6 +187,7 @@ class PreparedScans(Site):
         with self.writing("report.html") as path:
             content = {"record": self._run_record(), "problems": refusals, "unused": [], "cases": records}
             write_report(path, "preparation", title="Preparation of scans", **content)
+        write_json(self.path / "run.json", self._run_record() | {"status": "finished", "problems": refusals})
         self.save_hashes()
         with contextlib.suppress(OSError):
             (self.path / PROGRESS).rmdir()

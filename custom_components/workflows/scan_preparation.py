@@ -10,14 +10,13 @@ from custom_components.arguments import Location, checked
 from custom_components.cases import Case, Scan, read_label, read_scan, write_nifti
 from custom_components.cases.loading import load_cases
 from custom_components.cases.schemes import encode
-from custom_components.errors import CaseRefusedError, InputError
+from custom_components.errors import CaseRefusedError, InputError, check_choice
 from custom_components.preparation.extra import require_extra
 from custom_components.regions import SEQUENCES
 from custom_components.sites import Cohort
 from custom_components.sites.prepared import BUNDLE, PreparedScans
 
 logger = logging.getLogger(__name__)
-_SUFFIXES = dict(zip(SEQUENCES, ("t1n", "t1c", "t2w", "t2f"), strict=True))
 
 
 class ScanPreparation:
@@ -28,6 +27,7 @@ class ScanPreparation:
     Args:
         dataset_dir: DICOM or raw NIfTI. Without it, a generated head is written as DICOM and prepared.
         redo: prepare every case again.
+        device: ``auto`` or ``cpu``; preparation uses no GPU.
         config, grows: what the launcher tells every run folder.
 
     Attributes:
@@ -44,9 +44,11 @@ class ScanPreparation:
         sequence_order: str | Sequence[str] | None = None,
         allow_missing: bool = False,
         redo: bool = False,
+        device: str = "auto",
         config: Mapping[str, Any] | None = None,
         grows: bool = True,
     ) -> None:
+        check_choice("device", device, ("auto", "cpu"))
         if dataset_dir and output_dir and Path(dataset_dir).resolve() == Path(output_dir).resolve():
             raise InputError("output_dir is dataset_dir; choose another folder")
         if dataset_dir and PreparedScans.is_one(Path(dataset_dir)):
@@ -74,8 +76,9 @@ class ScanPreparation:
         store = cohort.prepared
         self.path, self.problems = store.path, {case.name: case.problem for case in cohort.cases if case.problem}
         cases = [case for case in cohort.cases if case.preparer and not case.problem]
-        for case in cases if self.redo else []:
-            store.case_file(case.name, ".json").unlink(missing_ok=True)
+        for case in cohort.cases:
+            if case.preparer and (self.redo or case.problem):
+                store.case_file(case.name, ".json").unlink(missing_ok=True)
         cases = [case for case in cases if not _is_kept(store, case)]
 
         def read(data: dict[str, Any]) -> dict[str, Any]:
@@ -105,6 +108,8 @@ def _is_kept(store: PreparedScans, case: Case) -> bool:
 
 def _keep(store: PreparedScans, case: Case, scan: Scan) -> None:
     """Complete the record of a NIfTI case with its label and its flags. One that needed no preparation is copied."""
+    from custom_components.preparation.assembly import SUFFIXES  # slow to import
+
     geometry, record = scan.geometry, store.current(case) if store.known(case) else None
 
     def write(suffix: str, voxels: Any) -> str:
@@ -116,7 +121,7 @@ def _keep(store: PreparedScans, case: Case, scan: Scan) -> None:
         store.remove(f"cases/{case.name}")
         volumes = dict(zip(SEQUENCES, scan.image.numpy(), strict=True))
         record = store.new_record(case.name, scan_key=store.scan_key(case), notes=["it needed no preparation"])
-        record["images"] = {name: write(_SUFFIXES[name], scan.uncrop(volumes[name])) for name in case.images}
+        record["images"] = {name: write(SUFFIXES[name], scan.uncrop(volumes[name])) for name in case.images}
     store.remove(f"cases/{case.name}/{case.name}-seg.nii.gz")
     flags, label = list(scan.flags), None
     try:

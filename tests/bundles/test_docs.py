@@ -67,7 +67,7 @@ def workplace(tmp_path_factory, trained, slice_model):
         config.write_text(text)
     for seed, (name, count) in enumerate({"SCANS": 2, "NEW_SCANS": 1, "LABELLED": 4, "TRAIN": 2, "VAL": 1}.items()):
         write_phantoms(root / name, count, 10 * seed, spacing=6)
-    for name in ("RETURNED_1", "RETURNED_2"):
+    for name in ("RETURNED_1", "RETURNED_2", "EXPORT"):  # `tests/dicom` has real exports
         (root / name).symlink_to("SCANS")
     return root
 
@@ -112,6 +112,8 @@ def check_run(options, written):
     elif config in ("train", "adapt"):
         assert all(math.isfinite(float(row["loss"])) for row in rows(folder / "curves.csv"))
         assert len(load_model(folder / "bundle").metadata["segmentation_model"]["history"]) > (config == "adapt")
+    elif bundle == "scan_preparation":
+        assert [case.name for case in find_cases(folder) if len(case.images) == 4 and case.label] == list(cases)
     elif config == "workflow" or bundle == "rugs_selection":
         assert {row["case"] for row in rows(next(folder.rglob("selection.csv")))} <= cases.keys()
     else:

@@ -42,7 +42,7 @@ FORMS = {
     "nan": changed(lambda voxels: np.where(voxels == 0, np.nan, voxels)),
     "z-scored": changed(lambda voxels: (voxels - voxels.mean()) / voxels.std()),
 }
-FAULTS = {"lacking": "no FLAIR", "short": "truncated", "huge": "over the limit", "apart": "register"}
+FAULTS = {"lacking": "no FLAIR", "short": "truncated", "huge": "over the limit"}
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,6 @@ def hospital(tmp_path_factory):
     header = nib.load(root / "huge_x-t1n.nii").header.copy()
     header.set_data_shape((2000, 2000, 2000))
     (root / "huge_x-t1n.nii").write_bytes(header.binaryblock + bytes(4))
-    save(root / "apart_x-t2w.nii", IMAGE[2], nib.affines.from_matvec(np.eye(3), [500, 0, 0]) @ AFFINE)
     (root / "._clean_t1n.nii").write_text("x")
     return root
 
@@ -80,9 +79,9 @@ def test_every_form_in_every_bundle(bundle, hospital, trained, tmp_path, capsys)
     }
     with pytest.raises(SystemExit) as stop:
         run(bundle, dataset_dir=hospital, sequence_order="FLAIR,T2,T1c,T1", output_dir="out", **own.get(bundle, {}))
-    announced = capsys.readouterr().out.splitlines()[:4]
-    assert announced[0] == "3 of the 17 cases cannot be used:"
-    assert [line.split("_x")[0].strip() for line in announced[1:]] == ["apart", "huge", "lacking"]
+    announced = capsys.readouterr().out.splitlines()[:3]
+    assert announced[0] == "2 of the 16 cases cannot be used:"
+    assert [line.split("_x")[0].strip() for line in announced[1:]] == ["huge", "lacking"]
     reasons = dict(line.strip().split("_x: ") for line in stop.value.code.splitlines()[1:])
     assert {name: cause in reasons[name] for name, cause in FAULTS.items()} == dict.fromkeys(reasons, True)
 

@@ -86,7 +86,7 @@ def test_exports_give_the_networks_outputs(tmp_path, name, shape):
 
 
 @pytest.mark.filterwarnings("ignore:No hash value")
-@pytest.mark.parametrize("name", [*MODELS, "site_adaptation"])
+@pytest.mark.parametrize("name", [*MODELS, "site_adaptation", "scan_preparation"])
 def test_each_zip_installs_and_runs_without_the_package(packed, phantoms, tmp_path, name):
     monai.bundle.download(name, url=(packed / f"{name}.zip").as_uri(), bundle_dir=tmp_path / "zoo", progress=False)
     config = tmp_path / "zoo" / name / "configs" / ("workflow.yaml" if name == "site_adaptation" else "inference.json")
@@ -94,7 +94,10 @@ def test_each_zip_installs_and_runs_without_the_package(packed, phantoms, tmp_pa
     settings += ["--method", "norm"] if name == "vista_tta" else []  # the chain runs vista
     result = without_this_package(tmp_path, "-m", "monai.bundle", "run", "--config_file", config, *settings)
     assert result.returncode == 0, result.stderr
-    assert any(mask.stat().st_size for mask in tmp_path.glob("out/**/phantom-010.nii.gz"))
+    assert any(
+        mask.stat().st_size
+        for mask in tmp_path.glob(f"out/**/phantom-010{'-t1c' * (name == 'scan_preparation')}.nii.gz")
+    )
 
 
 def test_the_package_really_is_absent_there(tmp_path):
