@@ -28,7 +28,7 @@ class Person(NamedTuple):
 
     @property
     def is_anonymous(self) -> bool:
-        """Whether many may share the ID and the name, so that only a study's own images are known to belong together."""
+        """Whether many may share the ID and the name, so that only one study's images surely belong together."""
         return all(map(_PLACEHOLDER.fullmatch, [self.id, *self.words]))
 
     @property

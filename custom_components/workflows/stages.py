@@ -24,7 +24,7 @@ NESTED = "bundles"
 SHIPPED = (_PACKAGE if (_PACKAGE / NESTED).is_dir() else _PACKAGE.parent) / NESTED
 #: Read by MONAI, MONAI Label or the launcher, rather than through a reference.
 _READ_BY_NAME = {
-    *("_meta_", "imports", "initialize", "run", "finalize", "bundle_root", "seed", "network_def"),
+    *("_meta_", "imports", "initialize", "run", "finalize", "bundle_root", "seed", "network_def", "output"),
     *("displayable_configs", "postprocessing", "post_transforms", "evaluator", "trainer", "train", "chain", "study"),
 }
 #: The engines whose folder takes new cases.
