@@ -1,6 +1,8 @@
 """One case as the page shows it: its grid and its voxels, in standard axes."""
 
+import functools
 import json
+import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from custom_components.sites.site import Record, Site
 from custom_components.sites.sources import images_of
 
 _TOP = 2**16 - 1
+_READING_4D = threading.Lock()
 
 
 class ShownCase:
@@ -67,7 +70,7 @@ class ShownCase:
     def _sequence(self, sequence: str) -> bytes:
         """Background stays 0, and the brain's values span the rest of 16 bits."""
         source = self.case.images[sequence]
-        voxels, grid = _read(source.path, source.volume or 0)
+        voxels, grid = _read(source.path, source.volume)
         start, values = _cropped(self._on_grid(clean(voxels).volume, grid, order=1))
         low, high = float(values.min()), float(values.max())
         scaled = np.subtract(values, low, dtype=np.float32)
@@ -83,10 +86,19 @@ class ShownCase:
         return voxels if self.geometry.matches(grid) else self.geometry.resample(voxels, grid, order)
 
 
-def _read(path: Path, volume: int = 0) -> tuple[np.ndarray, Geometry]:
-    image, voxels = read_voxels(path)
+def _read(path: Path, volume: int | None = None) -> tuple[np.ndarray, Geometry]:
+    if volume is None:
+        image, voxels = read_voxels(path)
+    else:
+        with _READING_4D:  # The page asks for its four sequences at once.
+            image, voxels = _read_once(path, path.stat().st_ctime_ns)
     grid = Geometry.of(image)
-    return grid.to_standard(voxels[..., volume]), grid
+    return grid.to_standard(voxels[..., volume or 0]), grid
+
+
+@functools.lru_cache(maxsize=1)
+def _read_once(path: Path, changed: int) -> tuple[Any, np.ndarray]:
+    return read_voxels(path)
 
 
 def _cropped(voxels: np.ndarray) -> tuple[list[int], np.ndarray]:

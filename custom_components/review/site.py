@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from werkzeug.exceptions import BadRequest, Conflict, NotFound
@@ -51,11 +50,10 @@ class ReviewedSite:
             logger.warning(problem)
 
     def status(self) -> dict[str, Any]:
-        """The run's progress, and a ``stamp`` that changes when the worklist does."""
+        """The run's progress, the time that the final masks will then take, and a ``stamp`` of the worklist."""
         status = self.job.status()
-        if status.get("stage") == "adaptation" and status.get("seconds") is not None:
-            times = [record.get("seconds") or 0 for record in self.stages[0].records()]
-            status["seconds_after"] = round(fmean(times or [0]) * len(times))
+        if status.get("task") in ("fine-tuning", "adapting"):
+            status["seconds_after"] = round(sum(record.get("seconds") or 0 for record in self.stages[0].records()))
         watched = [stage.path / name for stage in self.stages for name in (f"{STORE}/cases", "masks", "run.json")]
         watched += [self.path / STORE / name for name in ("reviews", "annotations", "sketches", "chain.json")]
         watched += [self.path / name for name in ("run.json", "selection/selection.csv", "annotations")]

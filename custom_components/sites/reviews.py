@@ -82,7 +82,7 @@ class Reviews:
 def subject(name: str, site: Site) -> list[str | None]:
     """What a review is about: the content of the case's mask, and of the scans that it was made from."""
     record = site.record(name)
-    return [site.content_hash(site.path / "masks" / f"{name}.nii.gz"), record and record["scan_key"]]
+    return [site.content_hash(site.path / "masks" / f"{name}.nii.gz"), record["scan_key"] if record else None]
 
 
 def _as_read(cell: str) -> str | Decimal:

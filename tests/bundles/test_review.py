@@ -140,6 +140,16 @@ def test_the_page_gets_the_voxels_of_the_files(out):
     assert np.allclose(shown / shown.max(), image[3] / image[3].max(), atol=1e-4)
 
 
+def test_sequences_in_one_file_are_told_apart(segment):
+    image, _, affine = phantom(9)
+    save(Path("four/b.nii.gz"), np.stack(image[[3, 0, 1, 2]], axis=-1), affine)
+    segment(dataset_dir="four", sequence_order="FLAIR,T1,T1c,T2")
+    page = Page("out")
+    for sequence, expected in zip(("T1", "T1c", "T2", "FLAIR"), image, strict=True):
+        shown = page.volume("b", sequence)
+        assert np.allclose(shown / shown.max(), expected / expected.max(), atol=1e-4)
+
+
 def test_a_review_reaches_the_table_and_outlasts_runs_until_the_mask_changes(out, segment):
     before, page = table(out / "cases.csv"), Page(out)
     assert any(row[key].startswith("-") for row in before for key in row if "change" in key)

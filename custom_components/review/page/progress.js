@@ -28,7 +28,7 @@ export function progress(signal) {
     const running = STAGES[stage] ?? (isOurs ? "Starting…" : "A run that was started elsewhere is using this folder");
     fill(title, state === "failed" ? "The run failed" : running);
     const isCounting = done < total;
-    const time = seconds != null && `, about ${duration(seconds)} left${after ? `; then ${duration(after)} for the masks` : ""}`;
+    const time = seconds != null && `, about ${duration(seconds)} left${after ? `, then ${duration(after)} for the masks` : " in this step"}`;
     fill(left, error ?? (isCounting && [`${capital(task)}: ${done} of ${total}`, time]));
     if (isCounting) bar.value = done / total;
     else bar.removeAttribute("value");
