@@ -36,6 +36,7 @@ class Ensemble(Model):
         self.grid = EnsembleGrid([member.grid for member in self.members])
         self.copes_with_missing = all(member.copes_with_missing for member in self.members)
         self.voxel_mm = fmean(member.voxel_mm for member in self.members)
+        self.sure = fmean(member.sure for member in self.members)
         self.summaries = self.members[0].summaries
 
     @property

@@ -18,6 +18,7 @@ from torch import nn
 
 from custom_components.errors import InputError
 from custom_components.files import file_hash, write_bytes, write_folder, write_json, write_tensors, write_text
+from custom_components.metrics.confidence import SURE, SURE_IN_2D
 from custom_components.models.configs import stock_configs
 from custom_components.models.weights import read_checkpoint
 from custom_components.networks import AxialInferer
@@ -30,6 +31,7 @@ FORMAT_VERSION = 1
 DECLARATION = "segmentation_model"
 #: MONAI Label offers every file in ``models`` as a model, so the other tensors lie elsewhere.
 WEIGHTS, STREAM, SUMMARIES = "models/model.pt", "state/stream.pt", "state/source.pt"
+CONFIDENCE = "state/confidence.pt"
 #: A case's image on a model's grid, and where that lies.
 View = tuple[torch.Tensor, Placed]
 _BRATS_VOLUME_MM3 = 240 * 240 * 155
@@ -101,6 +103,15 @@ class Model:
         return self._state(SUMMARIES).get("summaries", {})
 
     @functools.cached_property
+    def sure(self) -> float:
+        """The probability from which it counts as sure, for the reliability estimate. It is saved with the model."""
+        return self._state(CONFIDENCE).get("sure", self._usually_sure)
+
+    @property
+    def _usually_sure(self) -> float:
+        return SURE_IN_2D if self.spatial_dims == 2 else SURE
+
+    @functools.cached_property
     def stream(self) -> dict[str, Any]:
         """The ``method`` that adapted this model, and its ``state``; nothing, if none did."""
         return self._state(STREAM)
@@ -136,6 +147,8 @@ class Model:
             self.write_description(partial, template, step)
             self.write_weights(partial, plain)
             write_summaries(partial, self.summaries)
+            if self.sure != self._usually_sure:
+                write_tensors(partial / CONFIDENCE, {"format_version": FORMAT_VERSION, "sure": self.sure})
             if stream is not None:
                 write_tensors(partial / STREAM, stream)
 

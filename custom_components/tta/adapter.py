@@ -15,6 +15,7 @@ from torch import nn
 from custom_components import runtime
 from custom_components.arguments import Natural, checked
 from custom_components.metrics import Reliability, estimate_reliability
+from custom_components.metrics.confidence import SURE
 from custom_components.regions import activate
 
 #: What training records of the source's cases for the methods that need it, by name.
@@ -42,10 +43,10 @@ class Prediction(NamedTuple):
     second_opinion: torch.Tensor | None = None
     unblended_logits: torch.Tensor | None = None
 
-    def reliability(self, voxel_ml: float) -> Reliability:
-        """The answer's estimated Dice, given the volume of a voxel of the network's grid."""
+    def reliability(self, voxel_ml: float, sure: float = SURE) -> Reliability:
+        """The answer's estimated Dice, given the volume of a voxel of the network's grid and the model's ``sure``."""
         logits = self.logits if self.unblended_logits is None else self.unblended_logits
-        return estimate_reliability(activate(logits), voxel_ml, self.second_opinion)
+        return estimate_reliability(activate(logits), voxel_ml, self.second_opinion, sure)
 
 
 class Adapter(Inferer):

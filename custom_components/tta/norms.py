@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from custom_components import runtime
 from custom_components.errors import InputError
@@ -57,7 +58,7 @@ class NormLayers:
     def follow(self, other: "NormLayers", decay: float, statistics: bool = True) -> None:
         """Parameters ← decay·own + (1 − decay)·the other's, and the ``statistics`` are copied."""
         if own := list(self.norms.parameters()):
-            torch._foreach_lerp_(own, list(other.norms.parameters()), 1 - decay)
+            get_ema_multi_avg_fn(decay)(own, list(other.norms.parameters()), None)
         if statistics:
             runtime.copy_buffers(other.norms, self.norms)
 

@@ -108,7 +108,7 @@ class Vista(Adapter):
 
     def box(self, logits: torch.Tensor) -> Box:
         """The part of a case that further passes need to see, given its ``logits``."""
-        return WHOLE if self.whole_images else tumour_box((logits[0] > 0).any(dim=0), self.voxel_mm)
+        return WHOLE if self.whole_images else tumour_box((logits[0] > 0).any(dim=0), self.voxel_mm, self.source)
 
     def adopt(self, weights: Mapping[str, torch.Tensor]) -> None:
         """Answer with these weights from now on."""

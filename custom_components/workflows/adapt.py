@@ -17,6 +17,7 @@ from custom_components.annotation import Annotations
 from custom_components.arguments import Count, Location, Natural, Weight, checked
 from custom_components.errors import InputError
 from custom_components.metrics import Verdict
+from custom_components.metrics.confidence import SURE_AFTER_SLICES
 from custom_components.metrics.verdict import joint_verdict
 from custom_components.models import Model
 from custom_components.sites import Cohort, RunFolder
@@ -87,6 +88,8 @@ class FineTuning:
         handlers = [*self.handlers[index], Progress("fine-tuning", "step")]
         settings = self.settings | {"whole_images": model.has_fixed_size, "handlers": handlers}
         tuned = learn_annotations(model.network, annotated, others, model.voxel_mm, **settings)
+        if tuned.verdict.use_after:
+            model.sure = SURE_AFTER_SLICES
         refusals |= annotated.refusals | others.refusals
         return tuned
 
