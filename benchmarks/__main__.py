@@ -13,32 +13,22 @@ from pathlib import Path
 import fire
 import torch
 
-from benchmarks import interfaces, stages
-from custom_components.cases import find_cases, write_phantoms
+from benchmarks import interfaces, learning, stages
+from benchmarks.cohorts import linked
+from custom_components.cases import write_phantoms
 
-SPELLINGS = {"T1": "t1n", "T1c": "t1c", "T2": "t2w", "FLAIR": "t2f"}
 #: Each part, whether it reads labels, and the sizes on which it differs.
 PARTS = {
     "runner": (interfaces.through_runner, False, ("large",)),
+    "one": (interfaces.one_by_one, False, ("large",)),
     "bundles": (interfaces.other_bundles, False, ("large",)),
     "case": (stages.one_case, True, ("large",)),
     "selection": (stages.selection, False, ("small", "large")),
     "adapters": (stages.adapters, False, ("small",)),
     "training": (stages.training, True, ("training",)),
+    "learning": (learning.learning, True, ("large",)),
     "label": (interfaces.through_label, False, ("small", "large")),
 }
-
-
-def linked(source: Path, folder: Path, count: int, labels: bool) -> Path:
-    """``count`` cases in one layout, as links to those of ``source``, which repeat if it has too few."""
-    cases = find_cases(source)
-    for number in range(count):
-        case, name = cases[number % len(cases)], f"case{number:03d}"
-        files = {SPELLINGS[sequence]: image.path for sequence, image in case.images.items()}
-        (folder / name).mkdir(parents=True)
-        for word, path in (files | ({"seg": case.label} if labels else {})).items():
-            (folder / name / f"{name}-{word}.nii.gz").symlink_to(path.resolve())
-    return folder
 
 
 def main(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.timing import BUNDLES, Process, row, runner, seconds
+from benchmarks.timing import BUNDLES, Process, python, row, runner, seconds
 from custom_components.bundling.pack import pack
 from custom_components.cases import find_cases
 from custom_components.files import read_json
@@ -29,6 +29,24 @@ def through_runner(scans: Path, scratch: Path) -> None:
     row("runner: a case, files to files", work / count, (plain.seconds - idle) / count, "stock MONAI", peaks)
     row("runner: start-up and exit", whole.seconds - work, idle, "stock MONAI")
     row(f"runner: {count} cases, all told", whole.seconds, plain.seconds, "stock MONAI")
+
+
+def one_by_one(scans: Path, scratch: Path) -> None:
+    """Whole commands, start-up included: a first case, the same command again, and one more case."""
+    first, *_, last = sorted(scans.iterdir())
+    site, config = scratch / "site", BUNDLES / "source_unet/configs/inference.yaml"
+    shutil.copytree(first, site / first.name, symlinks=True)
+    stock = {"weights": BUNDLES / "source_unet/models/model.pt", "output_dir": scratch / "stock", "num_workers": 0}
+    plain = runner(STOCK, dataset_dir=site, **stock).seconds
+    floor = min(python("-c", "import os, monai.bundle; os._exit(0)").seconds for _ in range(2))
+
+    def ours() -> float:
+        return runner(config, dataset_dir=site, output_dir=scratch / "results", device="cpu").seconds
+
+    row("runner: one case, all told", ours(), plain, "stock MONAI")
+    row("runner: the same command again", ours(), floor, "importing MONAI")
+    shutil.copytree(last, site / last.name, symlinks=True)
+    row("runner: one more case", ours(), plain, "stock MONAI on that case alone")
 
 
 def other_bundles(scans: Path, scratch: Path) -> None:

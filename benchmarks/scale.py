@@ -10,7 +10,7 @@ from pathlib import Path
 
 import fire
 
-from benchmarks.__main__ import linked
+from benchmarks.cohorts import linked
 from benchmarks.timing import BUNDLES, runner
 from custom_components.cases import write_phantoms
 from custom_components.files import read_json

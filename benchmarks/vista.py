@@ -1,6 +1,6 @@
 """The cost of test-time adaptation at paper size, through MONAI's runner, from files to files.
 
-The unit F is one forward pass of the stock paper-size U-Net on 4 × 160 × 192 × 160, in a fresh process with default
+Beside it stands one forward pass of the stock paper-size U-Net on 4 × 160 × 192 × 160, in a fresh process with default
 settings. The weights are random, which does not change the work.
 
     python -m benchmarks.vista --methods vista_paper,vista,none --cases 2
@@ -32,7 +32,7 @@ def paper_network() -> torch.nn.Module:
 
 @torch.no_grad()
 def forward_seconds(device: str) -> float:
-    """F: the median of five passes, after one to warm up."""
+    """The median of five passes, after one to warm up."""
     network, image = paper_network().to(device), torch.randn(1, 4, *PAPER["size"], device=device)
     times = []
     for _ in range(6):
@@ -54,7 +54,7 @@ def main(
 ) -> None:
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         unit = pool.apply(forward_seconds, (device,))
-    print(f"F = {unit:.3f} s on {device} with {torch.get_num_threads()} threads")
+    print(f"One pass takes {unit:.3f} s on {device} with {torch.get_num_threads()} threads")
     with tempfile.TemporaryDirectory() as name:
         folder, metadata = Path(name), load_model(BUNDLES / "vista_tta").metadata
         metadata[DECLARATION] |= {"size": PAPER["size"], "spacing": PAPER["spacing"]}
@@ -66,7 +66,9 @@ def main(
         for method in [methods] if isinstance(methods, str) else methods:
             seconds, memory = run_case_seconds(folder, method, device)
             mean = statistics.fmean(seconds)
-            print(f"{method:12} {mean:6.2f} s = {mean / unit:5.1f} F a case, peak {memory:.2f} GB; each: {seconds}")
+            print(
+                f"{method:12} {mean:6.2f} s a case, as {mean / unit:5.1f} passes, peak {memory:.2f} GB; each: {seconds}"
+            )
 
 
 if __name__ == "__main__":
