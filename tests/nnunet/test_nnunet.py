@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import nibabel as nib
@@ -44,12 +46,13 @@ def turned(codes):
     )
 
 
+#: RAS and LPS at the spacing of the plans; then sagittal, anisotropic and thick-sliced scans, which are resampled.
 SCANS = {
-    "ras": (lambda: phantom(8), None),
-    "lps": (lambda: phantom(9), turned("LPS")),
-    "sagittal": (lambda: sampled((3, 2, 2), 2), turned("PIR")),
-    "anisotropic": (lambda: sampled((2, 3, 4), 1.5), turned("LPS")),
-    "thick": (lambda: sampled((1, 1, 4), 2), turned("LAS")),
+    "p1": (lambda: phantom(8), None),
+    "p2": (lambda: phantom(9), turned("LPS")),
+    "p3": (lambda: sampled((3, 2, 2), 2), turned("PIR")),
+    "p4": (lambda: sampled((2, 3, 4), 1.5), turned("LPS")),
+    "p5": (lambda: sampled((1, 1, 4), 2), turned("LAS")),
 }
 
 
@@ -150,3 +153,17 @@ def test_it_runs_the_adapted_model(nnunet, results, scans, name, tmp_path):
         assert list(before) == list(after)
         assert any(not torch.equal(before[key], after[key]) for key in before)
     assert_same_masks(nnunet, scans, name, adapted, tmp_path / "ours", number, mirrors=False)
+
+
+def test_the_documented_commands_run(nnunet, results, scans, tmp_path):
+    shutil.copytree(results["regions"], tmp_path / "results/Dataset001_BraTS" / results["regions"].name)
+    (tmp_path / "bundles").symlink_to(ROOT / "bundles")
+    for name, source in {"SCANS": "ours", "NUMBERED_SCANS": "regions"}.items():
+        shutil.copytree(scans / source, tmp_path / name, ignore=shutil.ignore_patterns("p[2-5]*"))
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/own-model.md").read_text(encoding="utf-8"), re.M | re.S)
+    search = os.pathsep.join([str(Path(sys.executable).parent), str(TOOLS), os.environ["PATH"]])
+    environment = os.environ | {"PATH": search, "nnUNet_results": str(tmp_path / "results"), "PYTHONPATH": str(ROOT)}
+    subprocess.run(["sh", "-e", "-c", "".join(blocks)], cwd=tmp_path, env=environment, check=True)
+    truth = SCANS["p1"][0]()[1] > 0
+    for folder in ("RESULTS/masks", "MASKS", "JOINT/masks"):
+        assert ((voxels(tmp_path / folder / "p1.nii.gz") > 0) != truth).sum() < 0.4 * truth.sum(), folder
