@@ -6,6 +6,7 @@ references are put in afterwards, so no oddity of a scanner's header can stop it
 
 import copy
 import hashlib
+import io
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -61,8 +62,8 @@ class Origin(NamedTuple):
     needs_review: bool = False
 
 
-def dicom_results(levels: Volume, headers: Sequence[Dataset], origin: Origin) -> tuple[Dataset, Dataset]:
-    """The SEG and the SR of ``levels``, which has the voxels of the series ``headers``, in any order of axes.
+def dicom_results(levels: Volume, headers: Sequence[Dataset], origin: Origin) -> tuple[bytes, bytes]:
+    """The SEG and SR files of ``levels``, which has the voxels of the series ``headers``, in any order of axes.
 
     Their UIDs follow from the series, the mask and its ``origin``, so an archive stores a result once.
     """
@@ -78,9 +79,7 @@ def dicom_results(levels: Volume, headers: Sequence[Dataset], origin: Origin) ->
         seg = _segmentation(mask, frames, grid, origin, key)
         ml = np.bincount(mask[mask > 0], minlength=4) * levels.grid.voxel_ml
         sr = _report(seg, frames, ml, origin, key)
-        for dataset in (seg, sr):
-            _copy_identity(source, dataset)
-    return seg, sr
+        return _as_file(seg, source), _as_file(sr, source)
 
 
 def _check_same_voxels(mask: Grid, series: Grid) -> None:
@@ -281,8 +280,8 @@ def _warning(origin: Origin) -> str:
     return " ".join(filter(None, [RESEARCH, corrected, _DOUBT if origin.needs_review else ""]))
 
 
-def _copy_identity(source: Dataset, target: Dataset) -> None:
-    """Text is written as UTF-8, whatever the images use."""
+def _as_file(target: Dataset, source: Dataset) -> bytes:
+    """With the patient and the study of ``source``. Text is written as UTF-8, whatever the images use."""
     target.SpecificCharacterSet = "ISO_IR 192"
     for keyword in _IDENTITY:
         if not (value := source.get(keyword)):
@@ -295,3 +294,6 @@ def _copy_identity(source: Dataset, target: Dataset) -> None:
         setattr(target, keyword, copy.deepcopy(value))
     if target.get("PatientIdentityRemoved") == "YES" and not any(target.get(key) for key in _IDENTITY[6:8]):
         del target.PatientIdentityRemoved
+    buffer = io.BytesIO()
+    target.save_as(buffer, enforce_file_format=True)
+    return buffer.getvalue()
