@@ -132,7 +132,7 @@ class Annotations:
             {item.draft.sha256 for item in items if item.draft},
         )
         folders = dict.fromkeys(folder.resolve() for _, folder in rounds)
-        found = {folder: Returned(folder, names, drafts, self.label_scheme) for folder in folders}
+        found = {folder: Returned(folder, names, drafts, self.label_scheme, self.cases.values()) for folder in folders}
         originals = {(selection.folder / "selection.csv").resolve() for selection, _ in rounds if selection.folder}
         handouts, before = list[Handout](), 0
         for selection, folder in rounds:

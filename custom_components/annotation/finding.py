@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from custom_components.annotation.dicom_seg import case_of_seg, is_dicom
 from custom_components.annotation.selection_file import draft_hashes, folded
 from custom_components.cases import Case, find_cases
 from custom_components.cases.discovery import walk
@@ -33,6 +34,7 @@ class Returned:
     Args:
         names: the cases.
         drafts: the checksums of the drafts that were handed out.
+        sources: the cases whose DICOM series a SEG may refer to.
 
     Attributes:
         labels: the label files, by case.
@@ -43,10 +45,18 @@ class Returned:
         other_drafts: the checksums of the drafts of other selections nearby.
     """
 
-    def __init__(self, folder: Path, names: Collection[str], drafts: Collection[str], label_scheme: str | None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        names: Collection[str],
+        drafts: Collection[str],
+        label_scheme: str | None,
+        sources: Collection[Case] = (),
+    ) -> None:
         if not folder.exists():
             raise InputError(f"annotations_dir {folder} is not a folder")
         self.folder, self.names = folder, {folded(name): name for name in names}
+        self._sources = sources
         self.labels: dict[str, list[Path]] = defaultdict(list)
         self.tables: list[Path] = []
         self.strays: dict[Path, str] = {}
@@ -85,14 +95,26 @@ class Returned:
     def _sort(self, path: Path) -> None:
         name = folded(path.name)
         stem, is_label_file = _LABEL_FILE.subn("", name)
-        if _TABLE.search(name):
+        if is_dicom(path):
+            self._match_dicom(path)
+        elif _TABLE.search(name):
             self.tables.append(path)
         elif _DOCUMENT.search(name):
             self.documents.append(path)
         elif not is_label_file:
-            self._refuse(path, "it is neither NIfTI nor .seg.nrrd; unpack it, or save it as one of those")
+            self._refuse(
+                path, "it is neither NIfTI nor .seg.nrrd nor a DICOM SEG; unpack it, or save it as one of those"
+            )
         elif not self._is_scan_of_full_case(path):
             self._match(path, stem)
+
+    def _match_dicom(self, path: Path) -> None:
+        try:
+            case = case_of_seg(path, self._sources)
+        except CaseRefusedError as error:
+            self.strays[path] = f"{path} was not used: {error}"
+        else:
+            (self.labels[case] if case else self.documents).append(path)
 
     def _is_scan_of_full_case(self, path: Path) -> bool:
         """A case lists no scans if the order of its sequences is not declared, yet its label serves."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from custom_components.annotation.dicom_seg import is_dicom, read_seg_labels
 from custom_components.annotation.handouts import Handout, Handouts, as_bytes
 from custom_components.annotation.mistakes import TELLING_VOXELS, dice, differs_only_in_numbers, is_volume, renumbering
 from custom_components.annotation.returned import read_labels
@@ -53,7 +54,10 @@ class LabelFile:
         self.path, self.case, self.geometry, self.asked = path, case, geometry, asked
         self.scheme = asked[-1].selection.scheme or label_scheme or "brats2023"
         self.drafts = {one.item.slice: plane for one in asked if (plane := one.draft_values(geometry)) is not None}
-        self._values, self._unnamed = read_labels(path, geometry, self.scheme, self.drafts)
+        if is_seg := is_dicom(path):  # It names its patient and its classes, so neither is in doubt.
+            self._values, self._unnamed = read_seg_labels(path, case, geometry, self.scheme)
+        else:
+            self._values, self._unnamed = read_labels(path, geometry, self.scheme, self.drafts)
         self.labelled = {geometry.axial_index(int(at)) for at in np.flatnonzero(self._values.any(axis=(0, 1)))}
         self.selected = {one.item.slice for one in asked}
         self.is_volume = is_volume(self.labelled, self.selected, geometry.spacing[2])
@@ -73,7 +77,7 @@ class LabelFile:
         labelled = full if full and self.is_simulated else self._in_scheme(planes, label_scheme)
         levels = decode(planes, labelled)
         self.levels = {index: levels[..., row].copy() for row, index in enumerate(indices)}
-        if not self.is_simulated:
+        if not self.is_simulated and not is_seg:
             self._check_segments()
             if not _AS_IS.search(path.name):
                 self._check_patient(handouts)
