@@ -33,9 +33,10 @@ def case_of_seg(path: Path, cases: Iterable[Case]) -> str | None:
             return None
         series = referenced_series(seg)
     names = [case.name for case in cases if any(source.uid() in series for source in case.dicom.values())]
-    if len(names) != 1:
-        cause = "the images of several cases" if names else "no series of these cases, so it may be another patient's"
-        raise CaseRefusedError(f"it is a DICOM SEG that refers to {cause}")
+    if not names:
+        raise CaseRefusedError("this DICOM SEG refers to no series of these cases; it is another patient's, or damaged")
+    if len(names) > 1:
+        raise CaseRefusedError(f"this DICOM SEG refers to the images of both {names[0]} and {names[1]}")
     return names[0]
 
 

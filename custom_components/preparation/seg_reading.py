@@ -74,6 +74,8 @@ def read_seg(seg: Dataset, sources: Mapping[str, Sequence[Dataset]], name: str =
         CaseRefusedError: if it is of another patient or series, is damaged, or has a segment of unknown meaning.
     """
     with _reading(name):
+        if "PixelData" not in seg:
+            raise ValueError("it has no pixels")
         sequence = _owner(seg, sources, name)
         _, grid = series_stack(sources[sequence])
         drawn = _levels(seg, grid, name)
