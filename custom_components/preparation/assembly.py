@@ -34,8 +34,9 @@ SUFFIXES = {"T1": "t1n", "T1c": "t1c", "T2": "t2w", "FLAIR": "t2f"}
 _ANCHORS = ("T1c", "T1", "FLAIR", "T2")
 _NEGLIGIBLE_MM = 0.5  # not worth the blur of resampling
 _MIN_COVERAGE = 0.5
-#: Registered sequences have more edges in common, or explain more of each other's detail. Two patients' have neither.
-_MIN_LIKENESS, _MIN_EXPLAINED = 0.16, 0.2
+#: Of 67 real cases, 65 have a likeness over 0.3; another patient's sequence reaches 0.22 at its best fit. Below this,
+#: the case is flagged, and it is refused if the likeness and the share of detail explained add up to too little.
+_MIN_LIKENESS, _MIN_AGREEMENT = 0.26, 0.35
 
 
 class Assembly(NamedTuple):
@@ -83,7 +84,7 @@ def assemble(case: Case, folder: Path, strip: bool | None = None, label_on: str 
     grid, inside = whole.part(box), inside[box]
     volumes = {name: _resample(raw, transforms[name], grid, inside) for name, raw in raws.items()}
     coverages = {name: float(np.count_nonzero(voxels) / inside.sum()) for name, voxels in volumes.items()}
-    likenesses = _check(volumes, coverages, anchor, geometry)
+    likenesses, flags = _check(volumes, coverages, anchor, geometry)
 
     prepared = replace(
         case,
@@ -121,6 +122,7 @@ def assemble(case: Case, folder: Path, strip: bool | None = None, label_on: str 
             for name, matrix in transforms.items()
         },
         "notes": [],
+        "flags": flags,
     }
     moved = {name: raw.volume.moved(np.linalg.inv(transforms[name])) for name, raw in raws.items()}
     return Assembly(prepared, facts, overview(moved, anchor, Volume(inside, grid.affine)))
@@ -194,8 +196,8 @@ def _uncropped(voxels: np.ndarray, box: tuple[slice, ...], grid: Grid) -> np.nda
 
 def _check(
     volumes: Mapping[str, np.ndarray], coverages: Mapping[str, float], anchor: str, geometry: Geometry
-) -> dict[str, float]:
-    """Refuse what failed to register, judged by another measure than the one optimised. Returns the likenesses."""
+) -> tuple[dict[str, float], list[str]]:
+    """Refuse what failed to register, by another measure than the one optimised. Returns likenesses and flags."""
     names = list(volumes)
     for name, share in coverages.items():
         if share < _MIN_COVERAGE:
@@ -205,20 +207,21 @@ def _check(
             )
     preview = Preview.of(np.stack(list(volumes.values()), dtype=np.float32), geometry.spacing)
     matches = match_pairs(preview) if len(names) > 1 else {}
-    joined = {names.index(anchor)}
-    for _ in names:  # a sequence may be vouched for by a third one that is more like it
-        for pair, match in matches.items():
-            if joined & set(pair) and match.likeness >= _MIN_LIKENESS and match.mm <= MAX_DISPLACEMENT_MM:
-                joined |= set(pair)
     likenesses = {
         name: max((match.likeness for pair, match in matches.items() if channel in pair), default=1.0)
         for channel, name in enumerate(names)
     }
-    apart = [channel for channel in range(len(names)) if channel not in joined]
-    if apart and explained_share(preview, apart) < _MIN_EXPLAINED:
-        raise CaseRefusedError(
-            f"registration failed: at the best fit, {' and '.join(names[channel] for channel in apart)} and {anchor} "
-            "do not show the same anatomy. Check that they are of one patient and one examination, and not spoilt by "
-            "motion or noise"
-        )
-    return likenesses
+    near = {frozenset(pair): match.likeness for pair, match in matches.items() if match.mm <= MAX_DISPLACEMENT_MM}
+    joined = {names.index(anchor)}
+    for _ in names:  # a sequence may be vouched for by a third one that is more like it
+        joined = joined.union(*(pair for pair, likeness in near.items() if pair & joined and likeness >= _MIN_LIKENESS))
+    if not (apart := [channel for channel in range(len(names)) if channel not in joined]):
+        return likenesses, []
+    likeness = max((likeness for pair, likeness in near.items() if len(pair & joined) == 1), default=0)
+    cause = (
+        f"at the best fit, the anatomy in {', '.join(names[channel] for channel in apart)} is unlike that in {anchor}; "
+        "check that they are of one patient and one examination, and not spoilt by motion or noise"
+    )
+    if likeness + explained_share(preview, apart) < _MIN_AGREEMENT:
+        raise CaseRefusedError(f"registration failed: {cause}")
+    return likenesses, [f"the registration is doubtful: {cause}"]

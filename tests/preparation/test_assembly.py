@@ -121,7 +121,7 @@ def noise():
     return stripped("T2")._replace(voxels=np.random.default_rng(0).uniform(1, 9, head(0).brain.shape) * head(0).brain)
 
 
-@pytest.mark.parametrize(("t2", "cause"), [(slab, r"T2 shows only \d\d%"), (noise, "do not show the same anatomy")])
+@pytest.mark.parametrize(("t2", "cause"), [(slab, r"T2 shows only \d\d%"), (noise, "T2 is unlike that in T1c")])
 def test_a_failed_registration_is_refused_and_writes_nothing(tmp_path, t2, cause):
     with pytest.raises(CaseRefusedError, match=cause):
         assemble(raw_case(tmp_path, {"T1c": stripped("T1c"), "T2": t2()}), tmp_path / "out")
