@@ -168,7 +168,7 @@ class AnnotationDesign:
 
 def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:
     """With each mapping under a stage's name spelt out as keys that start with that name and a ``#``."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for stage in _STAGES:
         if not isinstance(own := settings.get(stage, {}), Mapping):
             raise InputError(f"the settings of {stage} are {own!r}; give a mapping, such as {{}}")

@@ -128,7 +128,7 @@ def test_the_annotation_presets_name_real_keys(four, monkeypatch, preset):
     assert labels == list(expand_methods(presets("site_adaptation")[preset]))
 
 
-@pytest.mark.parametrize("backbone", ["unet", "unetr", "swin_unetr"])
+@pytest.mark.parametrize("backbone", ["unet", "unetr", "swin_unetr", "swin_umamba"])
 def test_a_backbone_trains_selects_adapts_and_segments(phantoms, tmp_path, backbone):
     one = {"dataset_dir": phantoms / "phantom-010"}
     fine = {"spacing": [1.5, 1.5, None], "slices_per_case": 1}  # so that a brain is larger than a fixed size

@@ -43,7 +43,8 @@ class SwinUMamba(nn.Module):
     def forward(self, x: Tensor) -> Tensor | list[Tensor]:
         image = padded(x, 32)
         stem = self.stem(image)
-        *maps, y = image, stem, *self.encoder(self.embed(stem))[1]
+        stages = self.encoder(self.embed(stem))[1]
+        maps, y = [image, stem, *stages[:-1]], stages[-1]
         skips, scales = [widen(part) for widen, part in zip(self.skips, maps, strict=True)], list[Tensor]()
         for up in self.ups:
             scales.insert(0, y := up(y, skips.pop()))

@@ -1,5 +1,6 @@
 """URPC: uncertainty-rectified consistency between the decoder's scales."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def _drop_most_active(maps: Tensor) -> Tensor:
 
 
 #: For the decoder's maps at the second to fourth scale.
-_PERTURBATIONS = (_add_noise, _drop_most_active, dropout2d)
+_PERTURBATIONS: tuple[Callable[[Tensor], Tensor], ...] = (_add_noise, _drop_most_active, dropout2d)
 
 
 class URPC(ComparisonLearner):
