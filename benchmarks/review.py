@@ -16,7 +16,7 @@ from typing import Any
 
 import fire
 
-from benchmarks.__main__ import linked
+from benchmarks.cohorts import linked
 from benchmarks.timing import BUNDLES, row, runner
 from custom_components.cases import write_phantoms
 from custom_components.sites import Site

@@ -42,19 +42,17 @@ export function drawFill(context, slice, levels) {
 /** Each class is outlined just inside its own voxels, and where two meet, only the inner. `thickness` is in voxels. */
 export function drawOutline(context, { values, width, height, left, bottom }, levels, thickness) {
   const [wide, tall] = thickness.map((size) => Math.min(size, 1));
-  for (let at = 0; at < values.length; at++) {
-    const level = values[at];
-    if (!level) continue;
-    const [column, row] = [at % width, Math.floor(at / width)];
-    const [x, y] = [left + column, bottom + row];
-    const edge = (...rectangle) => {
-      context.fillStyle = `rgb(${levels[level].colour})`;
-      context.fillRect(...rectangle);
-    };
-    const isOuter = (other) => DEPTH[values[other] ?? 0] < DEPTH[level];
-    if (column === 0 || isOuter(at - 1)) edge(x, y, wide, 1);
-    if (column === width - 1 || isOuter(at + 1)) edge(x + 1 - wide, y, wide, 1);
-    if (isOuter(at - width)) edge(x, y, 1, tall);
-    if (isOuter(at + width)) edge(x, y + 1 - tall, 1, tall);
+  for (let level = 1; level < levels.length; level++) {
+    const isOuter = (at) => DEPTH[values[at] ?? 0] < DEPTH[level];
+    context.fillStyle = `rgb(${levels[level].colour})`;
+    for (let at = values.indexOf(level); at >= 0; at = values.indexOf(level, at + 1)) {
+      const column = at % width;
+      const x = left + column;
+      const y = bottom + (at - column) / width;
+      if (column === 0 || isOuter(at - 1)) context.fillRect(x, y, wide, 1);
+      if (column === width - 1 || isOuter(at + 1)) context.fillRect(x + 1 - wide, y, wide, 1);
+      if (isOuter(at - width)) context.fillRect(x, y, 1, tall);
+      if (isOuter(at + width)) context.fillRect(x, y + 1 - tall, 1, tall);
+    }
   }
 }

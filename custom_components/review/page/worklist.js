@@ -103,8 +103,8 @@ function caseRow(row, visits) {
     row.status === "refused" ? {} : { className: "opens", onclick: open },
     h("td.name", {}, caseLink(row), otherVisits(row, visits)),
     h("td", {}, row.reliability?.toFixed(2)),
-    h("td.text", {}, flagBadge(row), row.message && h("small", {}, capital(row.message))),
+    h("td", {}, flagBadge(row), row.message && h("small", {}, capital(row.message))),
     REGIONS.map(volume),
-    h("td.text", {}, decisionBadge(row), row.comment && h("small.comment", {}, row.comment)),
+    h("td", {}, decisionBadge(row), row.comment && h("small.comment", {}, row.comment)),
   );
 }
