@@ -1,11 +1,14 @@
 """Phantom DICOM series with a mask on their own voxels."""
 
+import copy
 import functools
 import io
 from typing import NamedTuple
 
+import highdicom as hd
 import numpy as np
 import pydicom
+from pydicom.sr.codedict import codes
 
 from custom_components.preparation.heads import acquire, make_head, write_series
 from custom_components.preparation.seg_reading import quietly
@@ -59,3 +62,14 @@ def volumes_in(sr):
         assert value.MeasurementUnitsCodeSequence[0].CodeValue == "mL"
         found[name] = float(value.NumericValue)
     return found
+
+
+def foreign(headers, masks, kind="BINARY"):
+    """Another tool's SEG, with a segment for each name in ``masks``, which are (columns, rows, slices)."""
+    segments = [
+        hd.seg.SegmentDescription(number, name, codes.SCT.Tissue, codes.SCT.Tissue, "MANUAL")
+        for number, name in enumerate(masks, start=1)
+    ]
+    pixels = np.stack([mask.T for mask in masks.values()], axis=-1)
+    uids = hd.UID(), 1, hd.UID(), 1
+    return hd.seg.Segmentation(copy.deepcopy(headers), pixels, kind, segments, *uids, "Other", "Tool", "1", "1")

@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 _PRODUCTS = (
     *("masks", "uncertainty", "new", "bundle", "drafts", "phantoms", "tensorboard", "report.html", "selection.json"),
     *(f"{name}.csv" for name in ("cases", "metrics", "curves", "selection", "annotations", "scores", "comparison")),
-    *("unused.csv", "workspaces"),
+    *("unused.csv", "workspaces", "dicom"),
 )
 CONCEALED = "a DICOM export; identities.csv has its path"
 _ELSEWHERE = "choose another output_dir, or start afresh with --overwrite true"

@@ -39,6 +39,7 @@ from custom_components.transforms.dictionary import as_mask, levels_of_mask, mas
 from custom_components.tta import Adapter
 from custom_components.workflows.adapted_bundle import AdaptedBundle
 from custom_components.workflows.case_results import CaseResults
+from custom_components.workflows.dicom_results import write_dicom_results
 from custom_components.workflows.evaluator import CaseEvaluator
 from custom_components.workflows.mask_facts import describes, mask_facts
 from custom_components.workflows.progress import Progress
@@ -275,6 +276,7 @@ class SegmentationResults(CaseResults):
         with reviews.lock:
             rows = [row | reviews.cells(row, self.site) for row in rows]
             output.write_table("cases.csv", (*COLUMNS, *REVIEW_COLUMNS), rows)
+        output.problems |= write_dicom_results(self.site, self.cohort.cases)
         segmented: list[Record] = [row for row in rows if row["status"] != "refused"]
         if self.evaluate or (output.path / "metrics.csv").exists():
             metrics = [

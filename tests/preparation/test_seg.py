@@ -1,4 +1,3 @@
-import copy
 import warnings
 
 import highdicom as hd
@@ -11,7 +10,7 @@ from custom_components.errors import CaseRefusedError
 from custom_components.preparation.seg_reading import is_our_unedited, open_dicom, read_seg
 from custom_components.preparation.seg_writing import Origin, dicom_results
 from custom_components.preparation.volume import Volume, rigid
-from tests.series import GEOMETRIES, parsed, series, volumes_in
+from tests.series import GEOMETRIES, foreign, parsed, series, volumes_in
 
 
 @pytest.fixture(scope="module")
@@ -124,30 +123,19 @@ def test_an_edit_is_seen_although_the_uids_stay(axial, seg):
     assert np.count_nonzero(read(seg, axial) != axial.levels.voxels) == 1
 
 
-def foreign(source, masks, kind="BINARY"):
-    """Another tool's SEG, with a segment for each name in ``masks``."""
-    segments = [
-        hd.seg.SegmentDescription(number, name, codes.SCT.Tissue, codes.SCT.Tissue, "MANUAL")
-        for number, name in enumerate(masks, start=1)
-    ]
-    pixels = np.stack([mask.T for mask in masks.values()], axis=-1)
-    uids = hd.UID(), 1, hd.UID(), 1
-    return hd.seg.Segmentation(copy.deepcopy(source.headers), pixels, kind, segments, *uids, "Other", "Tool", "1", "1")
-
-
 @pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
 def test_segments_go_by_their_names(axial, kind):
     levels = axial.levels.voxels
     masks = {"Enhancing tumor": levels == 3, "Edema": levels == 1, "NCR": levels == 2}
     if kind != "LABELMAP":
         masks = {"ET": levels == 3, "Whole tumour": levels >= 1, "Tumor core": levels >= 2}
-    assert np.array_equal(read(foreign(axial, masks, kind), axial), levels)
+    assert np.array_equal(read(foreign(axial.headers, masks, kind), axial), levels)
 
 
 def test_single_slices_stay_single_without_a_declared_spacing(axial):
     sparse = np.zeros_like(axial.levels.voxels)
     sparse[10:20, 10:20, [12, 18]] = 1
-    seg = foreign(axial, {"oedema": sparse > 0})
+    seg = foreign(axial.headers, {"oedema": sparse > 0})
     seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].pop("SpacingBetweenSlices", None)
     assert np.array_equal(read(seg, axial), sparse)
 
@@ -155,7 +143,7 @@ def test_single_slices_stay_single_without_a_declared_spacing(axial):
 @pytest.mark.parametrize(("name", "cause"), [("Segment_1", "unknown meaning"), ("WT", "only the whole tumour")])
 def test_segments_that_do_not_tell_the_regions_are_refused(axial, name, cause):
     with pytest.raises(CaseRefusedError, match=cause):
-        read(foreign(axial, {name: axial.levels.voxels > 0}), axial)
+        read(foreign(axial.headers, {name: axial.levels.voxels > 0}), axial)
 
 
 @pytest.mark.parametrize(
