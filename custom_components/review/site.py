@@ -77,12 +77,14 @@ class ReviewedSite:
         for row in case_rows([record for record, _ in latest.values()], [*cases.values()], refusals):
             name = row["case"]
             review = self.reviews.of(name, latest[name][1] if name in latest else self.stages[0])
-            rows.append({key: row.get(key) for key in _SHOWN} | review | {"id": digest(name)})
+            opens = name in cases and name not in refusals
+            rows.append({key: row.get(key) for key in _SHOWN} | review | {"id": digest(name), "opens": opens})
         chain = None
         if self.chain:
             self.chain.take_in_files(cases)
-            usable = (latest.keys() & cases.keys()) - refusals.keys()
-            chain = self.chain.describe({name: latest[name][0]["scan_key"] for name in usable})
+            chain = self.chain.describe(
+                {row["case"]: latest[row["case"]][0]["scan_key"] for row in rows if row["opens"]}
+            )
         return {
             "name": self.path.name,
             "key": digest(str(self.path)),

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import filelock
@@ -24,7 +25,8 @@ from custom_components.review.routes import create_app
 from custom_components.review.site import ReviewedSite
 from custom_components.review.slices import from_runs, to_runs
 from custom_components.sites.run_folder import LOCK
-from tests.support import ROOT, chosen, phantom, run, save, table, voxels, write_case
+from tests.preparation.exports import SECRETS, write_examination
+from tests.support import NAMES_2023, ROOT, chosen, phantom, run, save, table, voxels, write_case
 
 
 class Page:
@@ -263,6 +265,39 @@ def test_the_page_works_while_a_run_holds_the_folder(chain):
     config, working_dir = page.site.chain.next_run(None, next_round=True)
     assert [config[key] for key in ("overwrite", "redo", "round", "max_iterations")] == [False, False, 2, 2]
     assert (working_dir / config["dataset_dir"] / "b").is_dir()
+
+
+@pytest.mark.slow
+def test_a_dicom_export_is_annotated_and_adapted_without_a_patients_name(made):
+    write_examination(Path("Zywicki", "export"))
+    run("site_adaptation", "workflow", dataset_dir="Zywicki", output_dir="site", **made[1])
+    page = Page("site")
+    (name,) = page.rows()
+    assert page.volume(name, "FLAIR").any()
+    facts = page.case(name)
+    plane = np.zeros(facts["shape"][:2], np.uint8)
+    plane[20:26, 30:34] = 3
+    page.draw(name, facts["slices"][0]["slice"], plane)
+    with contextlib.closing(page.site.job):
+        page.ask("run", "POST", next_round=False)
+        while (status := page.ask("status"))["state"] == "running":
+            time.sleep(0.2)
+    assert status["state"] == "finished", status
+    index = facts["slices"][0]["slice"]
+    assert np.array_equal(page.volume(name, "mask")[..., -1 - index if facts["flipped"][2] else index], plane)
+    texts = [str(page.ask("worklist")), str(page.case(name)), Path("site/.site/job.log").read_text(encoding="utf-8")]
+    texts += [path.read_text(encoding="utf-8") for path in Path("site").rglob("*.json") if "prepared" not in path.parts]
+    assert not [secret for secret in SECRETS for text in texts if secret in text.lower()]
+
+
+@pytest.mark.slow
+def test_raw_scans_are_shown_as_they_were_prepared(segment):
+    image, _, affine = phantom(9, 2)
+    for sequence, volume in zip(NAMES_2023, image, strict=True):
+        save(Path(f"raw/b-{sequence}.nii.gz"), np.roll(volume, 4 * (sequence == "t2f"), axis=1), affine)
+    segment(dataset_dir="raw")
+    shown, raw = Page("out").volume("b", "FLAIR"), voxels("raw/b-t2f.nii.gz")
+    assert np.corrcoef(shown.ravel(), image[3].ravel())[0, 1] > 0.97 > np.corrcoef(shown.ravel(), raw.ravel())[0, 1]
 
 
 def test_the_command_names_what_it_cannot_open(made, trained):

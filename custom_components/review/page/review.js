@@ -15,7 +15,8 @@ export async function reviewScreen(signal, id) {
   const row = site.byName.get(facts.case);
   if (row.status === "refused") throw new Error(`${row.case} is not segmented: ${row.message}.`);
 
-  const listed = listedCases(id).filter((other) => other.status !== "refused");
+  site.lastOpened = id;
+  const listed = listedCases(id).filter((other) => other.opens);
   const at = listed.indexOf(row);
   const go = (steps) => () => (location.hash = listed[at + steps] ? `#/case/${listed[at + steps].id}` : "#/");
   const correct = () => (location.hash = `#/annotate/${id}/${view.numbered(2, view.cursor[2])}`);
@@ -31,7 +32,7 @@ export async function reviewScreen(signal, id) {
     {},
     h("h1", {}, row.case),
     h("p", { title: "The model's estimate of its own Dice score" }, `Reliability ${row.reliability?.toFixed(2) ?? "unknown"} `, flagBadge(row)),
-    row.message && h("p.warn", {}, capital(row.message)),
+    row.message && h(row.status === "flagged" ? "p.warn" : "p", {}, capital(row.message)),
     !facts.maps.includes("mask") && h("p.warn", {}, "Its mask was deleted. The next run makes it again."),
     facts.is_edited && h("p.warn", {}, "This mask was edited by hand. Its volumes are as of the last run."),
     volumes(row),

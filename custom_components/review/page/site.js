@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { notice } from "./dom.js";
 
 const POLL_MS = 1500;
-const urgency = (row) => (row.status === "refused" ? 2 : row.review === "yes" ? 0 : 1);
+const urgency = (row) => (!row.opens ? 2 : row.review === "yes" ? 0 : 1);
 
 export const isReviewed = (row) => Boolean(row.decision) && !row.outdated;
 export const isFinished = (item) => item.state === "done" || item.state === "simulated";

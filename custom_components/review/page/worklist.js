@@ -7,12 +7,12 @@ import { REGIONS, capital, change, count, decisionBadge, flagBadge, ml, visitNam
 
 const FILTERS = {
   All: () => true,
-  "To review": (row) => row.status !== "refused" && !isReviewed(row),
+  "To review": (row) => row.opens && !isReviewed(row),
   Accepted: (row) => isReviewed(row) && row.decision === "accepted",
   Rejected: (row) => isReviewed(row) && row.decision === "rejected",
   "Not segmented": (row) => row.status === "refused",
 };
-const wanted = { filter: "All", search: "", scroll: 0 };
+const wanted = { filter: "All", search: "" };
 const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
 
 /** The cases that the search and the filter leave, in the list's order. The case `kept` stays whatever they say. */
@@ -39,11 +39,18 @@ export function worklistScreen(signal) {
   });
   const options = Object.keys(FILTERS).map((name) => [name, name]);
   const filter = choice("Show", options, () => wanted.filter, (name) => set({ filter: name }));
+  const lines = new Map(); // Unchanged rows keep their elements, and the list its place.
+
+  function lineFor(row, visits) {
+    const key = JSON.stringify([row, visits]);
+    if (!lines.has(key)) lines.set(key, caseRow(row, visits));
+    return lines.get(key);
+  }
 
   function show() {
     const rows = listedCases();
     const visits = Map.groupBy(site.cases.filter((row) => row.patient), (row) => row.patient);
-    fill(body, rows.map((row) => caseRow(row, visits.get(row.patient) ?? [])));
+    fill(body, rows.map((row) => lineFor(row, visits.get(row.patient) ?? [])));
     fill(empty, !rows.length && (site.cases.length ? "No case matches." : "No case has been segmented yet."));
     fill(summary, summarise());
     filter.show();
@@ -58,14 +65,14 @@ export function worklistScreen(signal) {
     h("th", {}, "Review"),
   ];
   const table = h("table.cases", {}, h("thead", {}, h("tr", {}, headings)), body);
-  const scroller = h("div.scroller", { onscroll: () => (wanted.scroll = scroller.scrollTop) }, table, empty);
-  requestAnimationFrame(() => (scroller.scrollTop = wanted.scroll));
+  const scroller = h("div.scroller", {}, table, empty);
+  requestAnimationFrame(() => body.querySelector(".last")?.scrollIntoView({ block: "center" }));
   return h("section.worklist", {}, progress(signal), h("div.row", {}, search, filter, summary), scroller);
 }
 
 function summarise() {
-  const masks = site.cases.filter((row) => row.status !== "refused");
-  const refused = site.cases.length - masks.length;
+  const masks = site.cases.filter((row) => row.opens);
+  const refused = site.cases.filter(FILTERS["Not segmented"]).length;
   const left = site.chain?.slices.filter((item) => !isFinished(item)).length;
   return [
     `${masks.filter(isReviewed).length} of ${masks.length} reviewed`,
@@ -75,7 +82,7 @@ function summarise() {
 }
 
 export function caseLink(row, text = row.case) {
-  return row.status === "refused" ? h("span", {}, text) : h("a", { href: `#/case/${row.id}` }, text);
+  return row.opens ? h("a", { href: `#/case/${row.id}` }, text) : h("span", {}, text);
 }
 
 /** The patient's `visits` are in the order of time wherever their names tell it, and only then have changes. */
@@ -100,7 +107,7 @@ function caseRow(row, visits) {
   };
   return h(
     "tr",
-    row.status === "refused" ? {} : { className: "opens", onclick: open },
+    row.opens ? { className: row.id === site.lastOpened ? "opens last" : "opens", onclick: open } : {},
     h("td.name", {}, caseLink(row), otherVisits(row, visits)),
     h("td", {}, row.reliability?.toFixed(2)),
     h("td", {}, flagBadge(row), row.message && h("small", {}, capital(row.message))),
