@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 LABEL_VENV ?= .venv-label
+NNUNET_VENV ?= .venv-nnunet
 # For test-newest and test-lowest: a version, which uv finds or downloads, or the path of a Python.
 NEWEST_PYTHON ?= 3.15
 OLDEST_PYTHON ?= 3.11
@@ -8,6 +9,7 @@ NEWEST_VENV ?= .venv-newest
 LOWEST_VENV ?= .venv-lowest
 BIN := $(VENV)/bin
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
+PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 MAIN_JOBS := tests/demo/test_*.py tests/bundles/test_targets.py tests/bundles/test_stored.py
 
 .PHONY: install install-label demo lint test test-slow test-demo test-browser test-dicom test-label test-nnunet
@@ -27,6 +29,14 @@ $(LABEL_VENV)/.installed: requirements-label.txt pyproject.toml
 	$(PYTHON) -m venv $(LABEL_VENV)
 	$(LABEL_VENV)/bin/python -m pip install --quiet -r requirements-label.txt
 	$(LABEL_VENV)/bin/python -m pip install --quiet --no-deps monailabel==0.8.5 pydicom-seg==0.4.1
+	touch $@
+
+# nnU-Net's environment borrows the large libraries from the main one. --no-deps spares timm and torchvision.
+$(NNUNET_VENV)/.installed: requirements-nnunet.txt $(VENV)/.installed
+	$(BIN)/python -m venv --without-pip $(NNUNET_VENV)
+	$(BIN)/python -c '$(PACKAGES)' > "$$($(NNUNET_VENV)/bin/python -c '$(PACKAGES)')/main.pth"
+	$(NNUNET_VENV)/bin/python -m pip install --quiet -r requirements-nnunet.txt
+	$(NNUNET_VENV)/bin/python -m pip install --quiet --no-deps nnunetv2==2.8.1 dynamic-network-architectures==0.4.4
 	touch $@
 
 demo: install
@@ -64,6 +74,9 @@ test-lowest: install
 
 test-label: install-label
 	$(LABEL_VENV)/bin/python -m pytest tests/label/test_*.py
+
+test-nnunet: $(NNUNET_VENV)/.installed
+	NNUNET_VENV=$(NNUNET_VENV) OMP_NUM_THREADS=1 $(BIN)/python -m pytest tests/nnunet/test_*.py
 
 test-wheel: install
 	$(BIN)/python -m pytest tests/wheel/test_*.py

@@ -177,7 +177,7 @@ class SegmentationResults(CaseResults):
             write_nifti(path, scan.geometry.to_file(percent), scan.geometry.header)
         if (variance := prediction.disagreement) is not None:
             maps["Disagreement"] = placement.back(variance[0].amax(dim=0)).cpu() / FULL_DISAGREEMENT
-        estimate = prediction.reliability(data["voxel_ml"])
+        estimate = prediction.reliability(data["voxel_ml"], self.output.inputs["model"].sure)
         collapse = ""
         if prediction.source_logits is not None:
             source_levels = to_levels(activate(prediction.source_logits))

@@ -35,6 +35,14 @@ def test_an_empty_region_is_not_certain(radii, most):
     assert estimate.needs_review
 
 
+def test_a_softer_model_that_says_so_gets_the_same_estimate():
+    logits = spheres(blur=0.5).logit(1e-6)
+    sure = torch.tensor(0.97).logit().mul(0.6).sigmoid().item()
+    usual, soft = Prediction(logits).reliability(VOXEL_ML), Prediction(0.6 * logits)
+    assert soft.reliability(VOXEL_ML, sure).overall == pytest.approx(usual.overall, abs=1e-3)
+    assert soft.reliability(VOXEL_ML).overall < usual.overall - 0.05
+
+
 def test_a_second_opinion_that_differs_lowers_a_predictions_estimate():
     logits = spheres().logit(1e-6)
     agreeing, differing = (
