@@ -1,3 +1,3 @@
 """The code behind the bundles: every ``_target_`` in their configs that is not MONAI's lives here."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

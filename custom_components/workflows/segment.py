@@ -33,7 +33,7 @@ from custom_components.reports.pictures import FULL_DISAGREEMENT
 from custom_components.sites import Cohort, RunFolder
 from custom_components.sites.reviews import REVIEW_COLUMNS, Reviews
 from custom_components.sites.site import Record, Site
-from custom_components.sites.sources import images_entry
+from custom_components.sites.sources import images_entry, images_of
 from custom_components.sites.streams import model_name, stream_path
 from custom_components.transforms.dictionary import as_mask, levels_of_mask, mask_values, segment
 from custom_components.tta import Adapter
@@ -312,7 +312,8 @@ class SegmentationResults(CaseResults):
         for row in rows:
             name = row["case"]
             files = {"mask": folder / f"masks/{name}.nii.gz", "uncertainty": folder / f"uncertainty/{name}.nii.gz"}
-            files |= {sequence: source.path for sequence, source in scans.get(name, {}).items()}
+            images = images_of(row["prepared"], folder) if "prepared" in row else scans.get(name, {})
+            files |= {sequence: source.path for sequence, source in images.items()}
             linked.append(row | {"picture": self.site.case_file(name, ".webp"), "files": links(folder, files)})
         return linked
 
