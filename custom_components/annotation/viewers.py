@@ -1,12 +1,21 @@
-"""How viewers name an axial slice."""
+"""What other programs' viewers need: their names for an axial slice, and a plain file of each sequence."""
+
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 
-from custom_components.cases import Geometry
+from custom_components.cases import Geometry, Scan, write_nifti
+from custom_components.regions import SEQUENCES
 
 #: A slice counts as tilted if its height varies by more than this share of its thickness.
 _LEVEL = 0.5
+
+
+def write_sequence(path: Path, scan: Scan, sequence: str) -> None:
+    """One sequence as it was read, as a 3-D file on the grid of the case's masks."""
+    voxels = scan.uncrop(scan.image[SEQUENCES.index(sequence)].numpy())
+    write_nifti(path, scan.geometry.to_file(voxels), scan.geometry.header)
 
 
 def itksnap_number(index: int) -> int:

@@ -1,6 +1,6 @@
 """The connected parts of a mask."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ _TOUCHING = np.ones((3, 3, 3), dtype=bool)
 
 
 class Component(NamedTuple):
-    """Voxels that hang together: their bounding ``box`` in the volume, and which of that box's voxels they are."""
+    """Some voxels of a volume: a ``box`` around them, and which of that box's voxels they are."""
 
     box: Box
     mask: np.ndarray
@@ -38,6 +38,16 @@ def components(mask: np.ndarray) -> list[Component]:
             placed = tuple(_moved(side, by.start) for side, by in zip(box, block, strict=True))
             found.append(Component(placed, labels[box] == number))
     return found
+
+
+def joined(parts: Sequence[Component]) -> Component:
+    """All their voxels, in the box around them."""
+    sides = zip(*(part.box for part in parts), strict=True)
+    box = tuple(slice(min(side.start for side in axis), max(side.stop for side in axis)) for axis in sides)
+    mask = np.zeros([side.stop - side.start for side in box], dtype=bool)
+    for part in parts:
+        mask[_relative(part.box, box)] |= part.mask
+    return Component(box, mask)
 
 
 def _blocks(mask: np.ndarray, box: Box) -> Iterator[Box]:

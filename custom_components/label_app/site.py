@@ -13,7 +13,7 @@ from custom_components.annotation.kept import Kept
 from custom_components.annotation.returned import read_labels
 from custom_components.annotation.selection_file import unpack
 from custom_components.annotation.slicer import MARKER, NAME_THE_SEGMENTS
-from custom_components.annotation.viewers import slicer_position
+from custom_components.annotation.viewers import slicer_position, write_sequence
 from custom_components.cases import read_label, read_scan, write_nifti
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.reading import read_geometry
@@ -70,8 +70,8 @@ class ServedSite:
             copy = self.studies / f"{name}.nii.gz"
             if name not in problems and not (copy.exists() and before.get(name) == now[name]):
                 scan = read_scan(case, self.settings["allow_missing"], accept=True)
-                shown = max(scan.image[[self.settings["sequence"], 1, 0]].numpy(), key=lambda volume: volume.any())
-                write_nifti(copy, scan.geometry.to_file(scan.uncrop(shown)), scan.geometry.header)
+                choices = SEQUENCES[self.settings["sequence"]], "T1c", "T1"
+                write_sequence(copy, scan, next(sequence for sequence in choices if sequence in case.images))
         write_json(record, now)
         return problems
 
@@ -101,8 +101,7 @@ class ServedSite:
         if not all(file.exists() for file in (record, *files.values())) or read_json(record) != key:
             scan = read_scan(case, self.settings["allow_missing"], accept=True)
             for sequence, file in files.items():
-                voxels = scan.uncrop(scan.image[SEQUENCES.index(sequence)].numpy())
-                write_nifti(file, scan.geometry.to_file(voxels), scan.geometry.header)
+                write_sequence(file, scan, sequence)
             write_json(record, key)
         return files
 

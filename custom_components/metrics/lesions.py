@@ -1,14 +1,13 @@
 """The lesion-wise scores of BraTS 2023, with the organisers' settings for glioma."""
 
-import functools
 from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from custom_components.imaging.boxes import Box, bounding_box
-from custom_components.imaging.components import Component, components
+from custom_components.imaging.boxes import bounding_box
+from custom_components.imaging.components import Component, components, joined
 from custom_components.metrics.surfaces import area_hd95
 
 _DILATIONS = 3
@@ -51,7 +50,7 @@ def score_lesions(predicted: np.ndarray, truth: np.ndarray, spacing: Sequence[fl
         touching = [n for n, part in enumerate(parts) if (lesion.reach.within(part.box) & part.mask).any()]
         matched.update(touching)
         if lesion.counts and touching:
-            scores.append(_compare([parts[n] for n in touching], lesion.voxels, spacing))
+            scores.append(_compare(joined([parts[n] for n in touching]), lesion.voxels, spacing))
         elif lesion.counts:
             missed += 1
     false = len(parts) - len(matched)
@@ -64,9 +63,11 @@ def _lesions(mask: np.ndarray, spacing: Sequence[float]) -> list[_Lesion]:
     if not mask.any():
         return []
     box = bounding_box(mask)
-    padded = np.pad(np.ascontiguousarray(mask[box]), _DILATIONS)
+    grown = padded = np.pad(np.ascontiguousarray(mask[box]), _DILATIONS)
+    for _ in range(_DILATIONS):
+        grown = _dilate(grown)
     lesions = []
-    for local, reach in components(functools.reduce(lambda grown, _: _dilate(grown), range(_DILATIONS), padded)):
+    for local, reach in components(grown):
         shifts = (side.start - _DILATIONS for side in box)
         placed = tuple(slice(side.start + by, side.stop + by) for side, by in zip(local, shifts, strict=True))
         voxels = padded[local] & reach
@@ -76,7 +77,7 @@ def _lesions(mask: np.ndarray, spacing: Sequence[float]) -> list[_Lesion]:
 
 
 def _dilate(mask: np.ndarray) -> np.ndarray:
-    """By the 18 neighbours that share a face or an edge, which are three squares. Ten times as quick as SciPy's."""
+    """By the 18 neighbours that share a face or an edge, which are three squares."""
     along_x, along_y = _widen(mask, 0), _widen(mask, 1)
     return _widen(along_x, 1) | _widen(along_x | along_y, 2)
 
@@ -89,9 +90,8 @@ def _widen(mask: np.ndarray, axis: int) -> np.ndarray:
     return wider
 
 
-def _compare(parts: Sequence[Component], lesion: Component, spacing: Sequence[float]) -> tuple[float, float]:
-    sides = zip(lesion.box, *(part.box for part in parts), strict=True)
-    box: Box = tuple(slice(min(side.start for side in axis), max(side.stop for side in axis)) for axis in sides)
-    found, wanted = functools.reduce(np.logical_or, (part.within(box) for part in parts)), lesion.within(box)
+def _compare(match: Component, lesion: Component, spacing: Sequence[float]) -> tuple[float, float]:
+    box = joined([match, lesion]).box
+    found, wanted = match.within(box), lesion.within(box)
     dice = 2 * np.count_nonzero(found & wanted) / (np.count_nonzero(found) + np.count_nonzero(wanted))
     return float(dice), area_hd95(found, wanted, spacing)

@@ -6,8 +6,8 @@ from typing import Any
 
 from custom_components.annotation import SelectedSlice, draft_path
 from custom_components.annotation.itksnap import opens_in_place, workspace, workspace_path
-from custom_components.annotation.viewers import slicer_position
-from custom_components.cases import Case, Scan, write_nifti
+from custom_components.annotation.viewers import slicer_position, write_sequence
+from custom_components.cases import Case, Scan
 from custom_components.cases.reading import read_geometry
 from custom_components.errors import CaseRefusedError
 from custom_components.files import write_bytes
@@ -22,8 +22,7 @@ def write_workspace(site: Site, name: str, scan: Scan, round: int, slices: Seque
     if not opens_in_place(scan):
         for sequence in images:
             with site.writing(copy := f"workspaces/scans/{name}/{sequence}.nii.gz") as path:
-                voxels = scan.uncrop(scan.image[SEQUENCES.index(sequence)].numpy())
-                write_nifti(path, scan.geometry.to_file(voxels), scan.geometry.header)
+                write_sequence(path, scan, sequence)
             images[sequence] = site.path / copy
     target = workspace_path(site.path, name, round)
     with site.writing(target.relative_to(site.path).as_posix()) as path:

@@ -45,14 +45,11 @@ class Client:
         return self.request("PUT", "/datastore/label", **options).json()
 
     def train(self, model, **params):
-        """The finished task. ``progress`` gets what Slicer's bar would have shown meanwhile."""
         self.post(f"/train/{model}", **params)
-        self.progress = []
-        for _ in range(1200):
+        for _ in range(600):
             if (task := self.get("/train/"))["status"] not in ("SUBMITTED", "RUNNING"):
                 return task
-            self.progress.append(self.get("/info/")["train_stats"][model].get("epoch"))
-            time.sleep(0.5)
+            time.sleep(1)
         raise TimeoutError(task)
 
 

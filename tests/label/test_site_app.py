@@ -11,6 +11,8 @@ import pytest
 from custom_components.errors import InputError
 from custom_components.files import read_json
 from custom_components.label_app.site import ServedSite
+from custom_components.label_app.training import TrainingStats
+from custom_components.workflows.progress import watching
 from tests.label.server import serving
 from tests.support import ROOT, chosen, save, table, voxels, write_case
 
@@ -74,7 +76,6 @@ def test_the_loop(phantoms, tmp_path):
         assert client.post("/activelearning/rugs")["id"] == next(name for name, _ in picks if name != case)
 
         assert client.train("adapted", max_iterations=8.0)["status"] == "DONE"
-        assert any(0 < (percent or 0) < 100 for percent in client.progress)
         stats = client.get("/info/")["train_stats"]["adapted"]
         assert (stats["epoch"], stats["total_epochs"]) == (100, 100)
         assert client.get("/info/")["train_stats"]["adapted"]["annotated"] == len(slices)
@@ -85,8 +86,18 @@ def test_the_loop(phantoms, tmp_path):
         assert (after != before.dataobj).any()
         assert files == {path: path.stat().st_mtime_ns for path in scans.rglob("*")}
 
-    write_case(scans, "later-{}.nii.gz", scheme=None)
+    write_case(scans, "later-{}.nii.gz")
     with serving(tmp_path, *command) as client:
         assert client.get("/datastore/")["completed"] == 1
         np.testing.assert_array_equal(client.infer("adapted", case)[0].dataobj, after)
         assert client.infer("draft", "later")[1]["slices"]
+
+    site, bar = ServedSite(read_json(tmp_path / "site/app/settings.json")), []
+    for name in site.slices().keys() - {"later"}:
+        site.submit(name, phantoms / name / f"{name}-seg.nii.gz", ())
+    site.submit("later", scans / "later-seg.nii.gz", ())
+    with watching(lambda *_: bar.append(TrainingStats(site.path / "app").read()["epoch"])):
+        stats = site.adapt(8)
+    assert bar == sorted(bar)
+    assert len({percent for percent in bar if percent <= 80}) > 4
+    assert stats["best_metric"] == stats["verdict"]["after" if stats["verdict"]["use_after"] else "before"] > 0

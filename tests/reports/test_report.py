@@ -5,6 +5,7 @@ import re
 import shutil
 from urllib.parse import unquote
 
+import nibabel as nib
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,7 +13,7 @@ from PIL import Image
 from custom_components.reports import case_figure
 from custom_components.reports.links import for_parent
 from custom_components.sites import Site
-from tests.support import ROOT, run, table
+from tests.support import ROOT, run, save, table, voxels
 
 SMALL = ROOT / "tests/stored/0.2.0/trained"
 
@@ -89,3 +90,14 @@ def test_the_annotators_page_has_viewers_numbers_and_no_internals(phantoms, tmp_
         } <= linked(page)
     assert all(path.exists() for path in linked(page))
     assert not re.search(r"rugs|seed|budget|torch", re.sub(r'src="[^"]*"', "", text))
+
+
+def test_the_chain_names_a_draft_that_was_saved_in_place(phantoms, tmp_path, capsys):
+    settings = {"dataset_dir": phantoms, "volume_bundle": SMALL, "method": "none", "budget": 1}
+    run("site_adaptation", "workflow", output_dir=tmp_path, **settings)
+    assert all(path.exists() for path in linked(tmp_path / "report.html"))
+    assert "changed in place" not in capsys.readouterr().out
+    (draft,) = tmp_path.glob("selection/drafts/*.nii.gz")
+    save(draft, voxels(draft).clip(max=2), nib.load(draft).affine)
+    run("site_adaptation", "workflow", output_dir=tmp_path, **settings)
+    assert f"{draft} was changed in place" in capsys.readouterr().out
