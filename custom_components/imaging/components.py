@@ -52,8 +52,8 @@ def joined(parts: Sequence[Component]) -> Component:
 
 def _blocks(mask: np.ndarray, box: Box) -> Iterator[Box]:
     """Tight boxes that empty planes separate. Labelling those is much quicker than labelling the space between them."""
-    plane = mask[box].any(axis=0)
-    profiles = mask[box].any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)
+    plane = np.asarray(mask[box].any(axis=0))
+    profiles = map(np.asarray, (mask[box].any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)))
     runs = [_runs(profile, side.start) for side, profile in zip(box, profiles, strict=True)]
     if not runs[0]:
         return

@@ -19,7 +19,7 @@ def area_hd95(first: np.ndarray, second: np.ndarray, spacing: Sequence[float]) -
     codes = _corner_codes(first), _corner_codes(second)
     surfaces = [(one != 0) & (one != 255) for one in codes]
     percentiles = []
-    for code, surface, distances in zip(codes, surfaces, _distances(*surfaces, spacing), strict=True):
+    for code, surface, distances in zip(codes, surfaces, _distances(surfaces[0], surfaces[1], spacing), strict=True):
         order = np.argsort(distances)
         area = np.cumsum(_areas(tuple(spacing))[code[surface][order]])
         percentiles.append(distances[order[np.searchsorted(area / area[-1], 0.95)]])

@@ -36,7 +36,7 @@ def case_figure(
     views = {}
     for plane, axis in PLANES.items():
         profile = np.sum(burden, axis=tuple({0, 1, 2} - {axis}), dtype=np.int32)
-        index = int(profile.argmax()) if profile.any() else len(profile) // 2
+        index = int(profile.argmax()) if profile.any() else profile.size // 2
         views[plane] = _View(axis, index, extent * _SIDE / extent.max())
     shown = _shown(image)
     panels = {
@@ -63,7 +63,7 @@ class _View:
     """One slice of volumes (X, Y, Z), as it is shown. ``pixels`` is how many each of the three axes takes."""
 
     def __init__(self, axis: int, index: int, pixels: np.ndarray) -> None:
-        self.at = (*[slice(None)] * axis, index)
+        self.at: tuple[slice | int, ...] = (slice(None),) * axis + (index,)
         across, down = np.maximum(0.92 * np.delete(pixels, axis), 1).astype(int).tolist()
         self.size = across, down
 
