@@ -1,7 +1,9 @@
 """What only a chain's folder has: chosen slices, annotations, a verdict, and a next run."""
 
+import functools
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from custom_components.files import read_json
 from custom_components.preparation.mapping import origin
 from custom_components.review.slices import SliceStore
 from custom_components.sites.owned import STORE
+from custom_components.sites.prepared import PREPARED, PreparedScans
 from custom_components.tables import read_table
 from custom_components.workflows.rounds import read_rounds
 from custom_components.workflows.stages import SHIPPED
@@ -31,6 +34,7 @@ class Chain:
         self.problems: list[str] = []
         self._taken_in: list[Any] = []
         self._taking_in = threading.Lock()
+        self._prepared = functools.cache(PreparedScans)
 
     def selection(self) -> Selection:
         folder = self.path / "selection"
@@ -50,7 +54,8 @@ class Chain:
             stamps = [(path, path.stat().st_mtime_ns) for path in (*files, table) if path.exists()]
             if stamps != self._taken_in:
                 rounds, scheme = [(self.selection(), folder.expanduser())], run["settings"]["label_scheme"]
-                problems = read_rounds([*cases.values()], rounds, scheme, self.path).problems if files else {}
+                whole = [self._as_in_a_run(case) for case in cases.values()] if files else []
+                problems = read_rounds(whole, rounds, scheme, self.path).problems if files else {}
                 self.problems, self._taken_in = [*problems.values()], stamps
 
     def describe(self, scans: Mapping[str, str]) -> dict[str, Any]:
@@ -89,7 +94,7 @@ class Chain:
         config = run["settings"] | run["components"] | {"bundle_root": str(root), "output_dir": str(self.path)}
         config |= {"overwrite": False, "redo": False, "round": self.selection().rounds + 1 if next_round else None}
         if dataset_dir is None and "prepared_dir" in run:  # run.json does not name a DICOM export.
-            own = self.path / "prepared"
+            own = self.path / PREPARED
             if (dataset_dir := origin(own if own.is_dir() else Path(run["prepared_dir"]))) is None:
                 raise InputError(
                     "Only identities.csv names the DICOM export; start the review command with --dataset_dir."
@@ -98,6 +103,14 @@ class Chain:
             config["dataset_dir"] = str(dataset_dir)
         working_dir = Path(run.get("working_dir", ""))
         return config, working_dir if working_dir.is_dir() else Path()
+
+    def _as_in_a_run(self, case: Case) -> Case:
+        """With what a returned file may need: the DICOM series that a SEG refers to, or a raw case's preparer."""
+        if case.source_key is None:
+            return replace(case, preparer=self._prepared(self.path / PREPARED))
+        store = self._prepared(case.files[0].parents[2])
+        record = store.record(case.name)
+        return replace(case, dicom=store.case_of(record).dicom) if record else case
 
     def _digest(self, name: str, scan: str) -> str | None:
         planes = {index: unpack(item.packed) for index, item in self.store.annotations(name, scan).items()}

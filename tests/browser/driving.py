@@ -19,7 +19,8 @@ class Server:
         self.start()
 
     def start(self):
-        command = ["-m", "custom_components", "review", f"--output_dir={self.output_dir}", f"--port={self.port}"]
+        command = ["-m", "custom_components", "review", f"--port={self.port}"]
+        command += [f"--output_dir={self.output_dir}"] if self.output_dir else []
         self.process = subprocess.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True)
         found = next(filter(None, (re.search(r"http://127\.0\.0\.1:(\d+)/\S+", line) for line in self.process.stdout)))
         self.url, self.port = found[0], int(found[1])

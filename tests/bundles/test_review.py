@@ -25,6 +25,7 @@ from custom_components.review.routes import create_app
 from custom_components.review.site import ReviewedSite
 from custom_components.review.slices import from_runs, to_runs
 from custom_components.sites.run_folder import LOCK
+from custom_components.tables import write_table
 from tests.preparation.exports import SECRETS, write_examination
 from tests.support import NAMES_2023, ROOT, chosen, phantom, run, save, table, voxels, write_case
 
@@ -274,7 +275,11 @@ def test_a_dicom_export_is_annotated_and_adapted_without_a_patients_name(made):
     page = Page("site")
     (name,) = page.rows()
     assert page.volume(name, "FLAIR").any()
+    shutil.copytree("site/vista/dicom", "site/annotations/returned")  # the model's SEG, as a viewer would return it
+    marks = Path("site/selection/selection.csv")
+    write_table(marks, list(table(marks)[0]), [row | {"done": "yes"} for row in table(marks)])
     facts = page.case(name)
+    assert facts["slices"][0]["state"] == "done" and not page.ask("worklist")["chain"]["problems"]
     plane = np.zeros(facts["shape"][:2], np.uint8)
     plane[20:26, 30:34] = 3
     page.draw(name, facts["slices"][0]["slice"], plane)
