@@ -1,12 +1,14 @@
 """Write what this release's users would keep, from phantoms and tiny models, into ``tests/stored/<version>``.
 
-python -m tests.store_release
+    python -m tests.store_release NEW_FOLDER
+
+The work is done in that folder, whose path the files record.
 """
 
 import contextlib
 import os
 import shutil
-import tempfile
+import sys
 from pathlib import Path
 
 import nibabel as nib
@@ -49,5 +51,6 @@ def write_files(kept):
 if __name__ == "__main__":
     os.environ[PRECISION_VARIABLE] = "float32"
     (kept := ROOT / "tests/stored" / __version__).mkdir()
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    Path(sys.argv[1]).mkdir()
+    with contextlib.chdir(sys.argv[1]):
         write_files(kept)

@@ -25,7 +25,8 @@ def test_its_stream_goes_on_through_its_own_config_and_through_todays(stored, ph
     run("vista_tta", dataset_dir=phantoms, source_bundle=stored / "adapted", output_dir="new")
     torch.testing.assert_close(weights(tmp_path / "own/bundle"), weights(tmp_path / "new/bundle"), rtol=0, atol=0)
     state = torch.load(tmp_path / "new/bundle/state/stream.pt", weights_only=True)["state"]
-    assert (state["cases_seen"], state["cases_learnt"]) == (3, 3)
+    earlier = torch.load(stored / "adapted/state/stream.pt", weights_only=True)["state"]
+    assert (state["cases_seen"], state["cases_learnt"]) == (earlier["cases_seen"], earlier.get("cases_learnt", 0) + 3)
     pack("shared", stored / "adapted")
     run(tmp_path / "shared/vista_tta", "inference", "evaluate", dataset_dir=phantoms, output_dir="packed")
     assert_same_results(tmp_path / "own", tmp_path / "packed")
@@ -42,16 +43,18 @@ def test_a_selection_keeps_its_slices_and_drafts(stored, phantoms, slice_model, 
 STORED = ROOT / "tests/stored/0.2.0"
 
 
-def test_trained_and_adapted_bundles_run_their_own_configs(phantoms, tmp_path):
+@pytest.mark.parametrize("stored", [STORED, STORED.with_name("0.3.0")], ids=lambda path: path.name)
+def test_trained_and_adapted_bundles_run_their_own_configs(stored, phantoms, tmp_path):
     small = {"spacing": [6, 6, 6], "size": [28, 32, 28], "max_epochs": 1}
-    run(STORED / "trained", "train", dataset_dir=phantoms, output_dir="trained", **small)
-    assert weights(tmp_path / "trained/bundle").keys() == weights(STORED / "trained").keys()
-    inputs = {"selection": STORED / "chain/selection", "annotations_dir": STORED / "chain/annotations"}
-    run(STORED / "adapted_slices", "adapt", dataset_dir=phantoms, output_dir="adapted", max_iterations=1, **inputs)
-    assert [row["status"] for row in table(tmp_path / "adapted/annotations.csv")].count("annotated") == 3
-    run(STORED / "adapted", "compare", dataset_dir=phantoms, output_dir="study", methods="none", seeds=1)
+    run(stored / "trained", "train", dataset_dir=phantoms, output_dir="trained", **small)
+    assert weights(tmp_path / "trained/bundle").keys() == weights(stored / "trained").keys()
+    inputs = {"selection": stored / "chain/selection", "annotations_dir": stored / "chain/annotations"}
+    run(stored / "adapted_slices", "adapt", dataset_dir=phantoms, output_dir="adapted", max_iterations=1, **inputs)
+    statuses = [row["status"] for row in table(tmp_path / "adapted/annotations.csv")]
+    assert statuses.count("annotated") == (3 if stored == STORED else 5)
+    run(stored / "adapted", "compare", dataset_dir=phantoms, output_dir="study", methods="none", seeds=1)
     for name in ("trained", "adapted_slices"):
-        run(STORED / name, "inference", "evaluate", dataset_dir=phantoms, output_dir=f"{name}_masks")
+        run(stored / name, "inference", "evaluate", dataset_dir=phantoms, output_dir=f"{name}_masks")
         assert len(table(tmp_path / f"{name}_masks/metrics.csv")) == 9
 
 
@@ -88,3 +91,19 @@ def test_a_name_that_a_spreadsheet_changed_is_restored(tmp_path, name, saved):
         )
     first = read_selection(tmp_path).slices[0]
     assert (first.case, bool(first.draft)) == (name, True)
+
+
+def test_a_moved_chain_of_format_2_keeps_its_masks_reviews_and_annotations(phantoms, tmp_path):
+    stored = ROOT / "tests/stored/0.3.0"
+    site = shutil.copytree(stored / "chain", tmp_path / "site")
+    settings = {"volume_bundle": stored / "trained", "budget": 6, "max_iterations": 2}
+    run("site_adaptation", "workflow", dataset_dir=phantoms, output_dir=site, **settings)
+    assert chosen(site / "selection") == chosen(stored)
+    np.testing.assert_equal(masks(site / "vista"), masks(stored / "chain/vista"))
+    reviewed = table(site / "vista/cases.csv")[0]
+    assert (reviewed["decision"], reviewed["comment"]) == ("rejected", "Too much oedema.")
+    annotated = [row for row in table(site / "annotations.csv") if row["status"] == "annotated"]
+    assert {row["case"] for row in annotated} == {"phantom-011", "phantom-012"}
+    for row in annotated:
+        final, returned = (voxels(site / folder / f"{row['case']}.nii.gz") for folder in ("final/masks", "annotations"))
+        np.testing.assert_array_equal(final[..., int(row["slice"])], returned[..., int(row["slice"])])
