@@ -11,6 +11,7 @@ from custom_components.annotation.viewers import slicer_position
 from custom_components.label_app.options import read_budget
 from custom_components.label_app.stream import NOTE
 from custom_components.metrics import estimate_reliability
+from custom_components.metrics.confidence import SURE
 from custom_components.models import Model
 from custom_components.regions import activate
 from custom_components.selection import create_selector
@@ -21,15 +22,18 @@ class ToReplyd(Transform):
     """Turn the logits under ``pred`` into the ``brats2023`` label map that the metadata describes as ``label``.
 
     It lies on the grid of the requested file, and carries its affine. ``result`` gets the reliability and any notes.
+
+    Args:
+        sure: the model's, for the reliability.
     """
 
-    def __init__(self, remove_specks: bool | None = None) -> None:
-        self.to_mask = ToMaskd(remove_specks=remove_specks)
+    def __init__(self, remove_specks: bool | None = None, sure: float = SURE) -> None:
+        self.to_mask, self.sure = ToMaskd(remove_specks=remove_specks), sure
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         scan, logits = data["scan"], MetaTensor(data["pred"])
         label = self.to_mask({**data, "pred": logits.as_tensor()})["pred"].contiguous()
-        estimate = estimate_reliability(activate(logits.as_tensor()[None]), data["voxel_ml"])
+        estimate = estimate_reliability(activate(logits.as_tensor()[None]), data["voxel_ml"], sure=self.sure)
         notes = filter(None, [*scan.flags, *scan.notes, logits.meta.get(NOTE)])
         result = {"reliability": estimate.overall, "message": "; ".join(notes)}
         return {**data, "label": label, "pred": label[0], "result": result}
@@ -43,7 +47,7 @@ class ChooseSlicesd(Transform):
     """
 
     def __init__(self, model: Model, remove_specks: bool | None = None, **settings: Any) -> None:
-        self.model, self.to_reply = model, ToReplyd(remove_specks)
+        self.model, self.to_reply = model, ToReplyd(remove_specks, model.sure)
         self.settings: dict[str, Any] = settings | {"budget": settings.get("budget") or 0.05}
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:

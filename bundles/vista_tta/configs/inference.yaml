@@ -108,4 +108,4 @@ displayable_configs:
   sequence_order: ""
 post_transforms:
   _target_: monai.transforms.Compose
-  transforms: [{_target_: custom_components.label_app.ToReplyd, remove_specks: "@remove_specks"}]
+  transforms: [{_target_: custom_components.label_app.ToReplyd, remove_specks: "@remove_specks", sure: $@model.sure}]
