@@ -3,11 +3,16 @@
     python -m benchmarks
     python -m benchmarks --large LABELLED_1MM --parts runner,case
 
-Without folders it makes phantoms. The part `label` needs MONAI Label's environment.
+Without folders it makes phantoms. The part `label` needs MONAI Label's environment, and `nnunet` needs
+nnU-Net's in NNUNET_VENV.
 """
 
 import importlib.util
+import os
+import subprocess
+import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import fire
@@ -16,6 +21,14 @@ import torch
 from benchmarks import interfaces, learning, stages
 from benchmarks.cohorts import linked
 from custom_components.cases import write_phantoms
+
+
+def script(*arguments: str) -> Callable[[Path, Path], object]:
+    """A part that is a command of its own. ``SCANS`` stands for the cohort."""
+    return lambda scans, _: subprocess.run(
+        [sys.executable, "-m", *(str(scans) if word == "SCANS" else word for word in arguments)], check=True
+    )
+
 
 #: Each part, whether it reads labels, and the sizes on which it differs.
 PARTS = {
@@ -27,6 +40,10 @@ PARTS = {
     "adapters": (stages.adapters, False, ("small",)),
     "training": (stages.training, True, ("training",)),
     "learning": (learning.learning, True, ("large",)),
+    "scale": (script("benchmarks.scale", "SCANS", "--bundles=source_unet", "--counts=23,230"), False, ("small",)),
+    "preparation": (script("benchmarks.preparation", "--counts=1,20"), False, ("small",)),
+    "review": (script("benchmarks.review", "SCANS"), False, ("large",)),
+    "nnunet": (script("benchmarks.nnunet", "speed", "--scans", "SCANS"), False, ("large",)),
     "label": (interfaces.through_label, False, ("small", "large")),
 }
 
@@ -35,7 +52,8 @@ def main(
     small: str | None = None, large: str | None = None, cases: int = 12, parts: str | tuple[str, ...] = ()
 ) -> None:
     """``small`` gives the one 2 mm case, and ``large`` the cohort of ``cases`` at full resolution."""
-    available = [part for part in PARTS if part != "label" or importlib.util.find_spec("monailabel")]
+    needs = {"label": importlib.util.find_spec("monailabel"), "nnunet": os.environ.get("NNUNET_VENV")}
+    available = [part for part in PARTS if needs.get(part, True)]
     with tempfile.TemporaryDirectory() as name:
         root, sources = Path(name), {}
         for size, given, spacing in (("small", small, 2), ("large", large, 1)):
@@ -47,7 +65,7 @@ def main(
         for part in [parts] if isinstance(parts, str) else parts or available:
             measure, labels, sizes = PARTS[part]
             for size in sizes:
-                print(f"\n{part}, {size}")
+                print(f"\n{part}, {size}", flush=True)
                 (scratch := root / f"{part}-{size}").mkdir()
                 measure(linked(sources[cohorts[size][0]], scratch / "scans", cohorts[size][1], labels), scratch)
 

@@ -19,6 +19,7 @@ from benchmarks.timing import BUNDLES, row, seconds
 from custom_components.annotation import observe_scan
 from custom_components.bundling import load_model
 from custom_components.cases import find_cases, read_label, read_scan, write_nifti
+from custom_components.cases.content import examine
 from custom_components.metrics import score_regions
 from custom_components.networks import AxialInferer
 from custom_components.regions import to_regions
@@ -48,6 +49,10 @@ def one_case(scans: Path, scratch: Path) -> None:
     paths = {"image": [source.path for source in case.images.values()]}
     row("reading", seconds(lambda: read_scan(case)), seconds(lambda: spatial(paths, end=1)), "LoadImaged")
     scan, loaded = read_scan(case), spatial(paths, end=1)
+    backgrounds = dict.fromkeys(case.images, 0.0)
+    row(
+        "content checks, within reading", seconds(lambda: list(examine(scan.image.numpy(), backgrounds, scan.geometry)))
+    )
     plain = seconds(lambda: normalise(spatial({"image": loaded["image"].clone()}, start=1)["image"]))
     row("preprocessing", seconds(lambda: model.grid(scan)), plain, "MONAI's transforms")
 
