@@ -59,7 +59,7 @@ class Case:
         dicom: the series that the sequences were converted from, if they were.
         prepared: the folder of a prepared case, with ``transforms/<sequence>.tfm``.
         transforms: for a prepared case, the 4 × 4 matrix from its world to that of each raw sequence.
-        notes: what the user should know about its preparation.
+        notes, flags: what the user should know about its preparation, and the signs that it went wrong.
         source_key: stands for the content of a prepared case's images, whose last bits may vary between machines.
         preparer: what ``read_scan`` turns to if the images are raw.
         raw_label: the label that came with such images. Any other, such as a mask, is on the T1c's grid.
@@ -76,6 +76,7 @@ class Case:
     prepared: Path | None = None
     transforms: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict, repr=False)
     notes: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
     source_key: str | None = None
     preparer: Preparer | None = field(default=None, compare=False, repr=False)
     raw_label: Path | None = field(default=None, compare=False, repr=False)

@@ -128,7 +128,7 @@ def _read(case: Case, grids: dict[str, Geometry], accept: bool, may_be_raw: bool
     image = np.zeros((len(SEQUENCES), *volumes[reference][box].shape), dtype=np.float32)
     for sequence, volume in volumes.items():
         image[SEQUENCES.index(sequence)] = volume[box]
-    flags = []
+    flags = list(case.flags)
     for finding in examine(image, backgrounds, geometry):
         message = finding.message.replace(NAMES, "check the roles in series.csv") if case.dicom else finding.message
         if finding.is_raw and not may_be_raw:

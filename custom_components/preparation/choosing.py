@@ -94,20 +94,26 @@ def _follow_user(choice: Choice, series: Sequence[Series], corrections: Mapping[
 
 
 def _pick(choice: Choice, role: str, pool: Sequence[Series], firm: set[Series]) -> None:
-    """The best of ``pool``; of equal ones the last, since a series is repeated when it went wrong."""
+    """The best of ``pool``; of equal ones the last acquired, since a series is repeated when it went wrong.
+
+    Of several series from that acquisition the first is taken, since the others were computed from it.
+    """
     if pool and role not in choice.chosen:
         best = max(_quality(one, firm) for one in pool)
         equal = [one for one in pool if _quality(one, firm) == best]
         if (order := _in_order(equal)) is None:
             choice.doubt(equal, f"each could be {role}, and nothing shows which came last")
             return
-        choice.chosen[role] = order[-1]
-        if order[-1] in firm:
+        choice.chosen[role] = next(
+            (one for one in order if one.started and one.started == order[-1].started), order[-1]
+        )
+        if choice.chosen[role] in firm:
             choice.firm.add(role)
     for one in pool:
         if one is not (chosen := choice.chosen[role]):
             pairs = zip(_quality(chosen, firm), _quality(one, firm), _MERITS, strict=True)
-            merit = next((merit for its, own, merit in pairs if its != own), "was acquired later")
+            last = "is its source" if one.started and one.started == chosen.started else "was acquired later"
+            merit = next((merit for its, own, merit in pairs if its != own), last)
             choice.reasons[one] += (
                 f"; {listed([chosen])} {'is' if chosen not in pool else merit + ', and is'} the {role}"
             )
@@ -154,7 +160,8 @@ def _in_order(series: Sequence[Series]) -> list[Series] | None:
 
 
 def _pick_t1s(choice: Choice, pool: list[Series], everything: Sequence[Series], firm: set[Series]) -> None:
-    before, after, unknown, is_plain = [], [], [], {}
+    before, after, unknown = (list[Series]() for _ in range(3))
+    is_plain = {}
     for one in pool:
         state, reason, is_plain[one] = _contrast_state(one, pool, everything)
         {False: before, True: after, None: unknown}[state].append(one)
@@ -182,7 +189,7 @@ def _pick_t1s(choice: Choice, pool: list[Series], everything: Sequence[Series], 
         choice.reasons[one] += "; nothing shows whether it has the contrast agent"
     _pick(choice, "T1", before, firm)
     _pick(choice, "T1c", after, firm)
-    automatic = [one for role in ("T1", "T1c") if (one := choice.chosen.get(role)) in pool and one]
+    automatic = [one for one in pool if one in choice.chosen.values()]
     if automatic and choice.contrast == "user":
         choice.contrast = "headers" if all(is_plain[one] for one in automatic) else "order"
 

@@ -50,7 +50,7 @@ def convert(series: Series, path: Path) -> None:
             raise CaseRefusedError("dcm2niix cannot decode it; export it again, uncompressed")
         if results[1:]:
             raise CaseRefusedError(f"dcm2niix makes {len(results)} images of it, not one")
-        _check_grid(nib.Nifti1Image.load(results[0]), series)
+        _check_grid(nib.nifti1.load(results[0]), series)
         results[0].replace(path)
 
 

@@ -17,11 +17,11 @@ def group_examinations(series: Iterable[Series]) -> list[list[Series]]:
     """Some exports give each series a study of its own, so a patient's incomplete studies of one sitting are joined."""
     days: dict[Any, dict[str, list[Series]]] = defaultdict(lambda: defaultdict(list))
     series = sorted(series, key=lambda one: (one.number or 0, one.id))
-    by_uid = {one.uid: one for one in series}
-    dates: dict[str, datetime.date | None] = {}
+    by_uid = {(one.person.id, one.uid): one for one in series}
     for one in series:
-        home = next((by_uid[uid] for uid in sorted(one.refers_to) if uid in by_uid), one)  # a label goes with its scan
-        person, date = home.person, dates.setdefault(home.study_uid, home.date) if home.study_uid else home.date
+        scans = (by_uid.get((one.person.id, uid)) for uid in sorted(one.refers_to))
+        home = next(filter(None, scans), one)  # a label goes with its scan
+        person, date = home.person, home.date
         apart = home.study_uid if person.is_anonymous or date is None else None
         days[person.id, person.birth, *person.words, date, apart][home.study_uid].append(one)
     sittings = [sitting for studies in days.values() for sitting in _sittings(list(studies.values()))]

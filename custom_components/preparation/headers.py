@@ -39,7 +39,8 @@ def read_series(files: Iterable[File]) -> tuple[list[Series], list[File]]:
                 header = pydicom.dcmread(stream, stop_before_pixels=True, force=True)
                 if _sop_class(header) == MediaStorageDirectoryStorage:
                     continue
-                uid, image = str(header.SeriesInstanceUID), header.get("SOPInstanceUID")
+                uid = (_text(header.get("PatientID")), _text(header.SeriesInstanceUID))
+                image = (uid, header.get("SOPInstanceUID"))
                 _check_whole(header, stream, file.size)
                 key, instance = _key(header), _instance(header, file)
                 series = found[key] = found.get(key) or _describe(header, key)
@@ -60,10 +61,10 @@ def read_series(files: Iterable[File]) -> tuple[list[Series], list[File]]:
                 series.instances.append(instance)
     strays = []
     for file, uid, image in damaged:
-        owners = [series for series in found.values() if series.uid == uid]
+        owners = [series for series in found.values() if (series.person.id, series.uid) == uid]
         for series in owners:
             series.files.append(file)
-            if image is None or image not in whole:  # or else the export has a sound copy
+            if image not in whole:  # or else the export has a sound copy
                 series.damaged.append(file)
         if not owners:
             strays.append(file)
@@ -100,10 +101,10 @@ def _check_whole(header: Dataset, stream: IO[bytes], size: int) -> None:
 
 
 def _key(header: Dataset) -> tuple[Any, ...]:
-    """What the images of one ``Series`` share."""
+    """What the images of one ``Series`` share. UIDs alone are not enough: some anonymisers reuse them."""
     echo = _number(header.get("EchoTime"))
     return (
-        *(_text(header.get(keyword)) for keyword in ("PatientID", "PatientName", "PatientBirthDate")),
+        *(_text(header.get(keyword)) for keyword in ("PatientName", "PatientBirthDate", "PatientID", "StudyDate")),
         *(_text(header.get(keyword)) for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SeriesNumber")),
         echo and round(echo),
         *sorted(_COMPONENTS & _words(header.get("ImageType"))),
@@ -133,7 +134,7 @@ def _describe(header: Dataset, key: tuple[Any, ...]) -> Series:
     is_given = _value(header, "ContrastBolusUsageSequence", "ContrastBolusAgentAdministered")
     number, date = _number(header.get("SeriesNumber")), _day(header, "StudyDate")
     return Series(
-        id=f"s-{digest(key[3:])}",
+        id=f"s-{digest(key[2:])}",
         person=_person(header),
         study_uid=_text(header.get("StudyInstanceUID")),
         uid=_text(header.SeriesInstanceUID),

@@ -76,7 +76,7 @@ class Cohort:
             dataset_dir, label_scheme = self._scratch.name, None
             write_phantoms(Path(dataset_dir), phantoms, site=SiteShift(phantom_site) if phantom_site else None)
         self.location, self.needs_labels = Path(dataset_dir), needs_labels
-        default = Path(output_dir, PREPARED) if output_dir else Path("outputs", BUNDLE, _place(self.location))
+        default = Path(output_dir, PREPARED) if output_dir else Path("outputs", BUNDLE, digest(self.location.resolve()))
         self.prepared = PreparedScans(prepared_dir or default)
         self.allow_missing, self._prepare_again, self.has_dicom = allow_missing, prepare_again, False
         self.cases, self.unused = self._find(self.location, self.prepared, label_scheme, sequence_order)
@@ -202,11 +202,6 @@ class TrainingCohort(Cohort):
         if not self.training:
             raise InputError(f"{self.place} has no case left for training once those for validation are set aside")
         self.cases = self.training + self.validation
-
-
-def _place(location: Path) -> str:
-    """A name that follows a folder. Its inode keeps it from being used to try out patients' names."""
-    return digest([str(location.resolve()), location.exists() and location.stat().st_ino])
 
 
 def _content(case: Case) -> list[Any]:

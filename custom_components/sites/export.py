@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from custom_components.preparation.dicom_case import Examination
 
 logger = logging.getLogger(__name__)
+_SHARED = "its folder also holds another patient's images, which were kept apart by their headers"
 
 
 class Export:
@@ -114,15 +115,7 @@ class Export:
             current = untouched
         self._shared = _with_other_patients(series)
         if strays:
-            folders = {file.path.parent for file in strays}
-            neighbours = [one.person for one in series if any(file.path.parent in folders for file in one.files)]
-            example = (
-                f", such as {Concealer(neighbours)(strays[0].name)},"
-                if neighbours and not folders - {strays[0].path.parent}
-                else ""
-            )
-            cause = f"{len(strays)} of the DICOM files{example} are truncated or damaged, so a series may be incomplete"
-            self._unread["unread-files"] = (f"{cause}; export them again", [file.place for file in strays])
+            self._unread["unread-files"] = (_damage(strays, series), [file.place for file in strays])
         return current, group_examinations(series)
 
     def _is_current(self, record: Record, present: set[str]) -> bool:
@@ -172,18 +165,14 @@ class Export:
         }
         with tempfile.TemporaryDirectory() as scratch:
             examination = Examination(name, series, corrections, Path(scratch))
-            choice = examination.choice
+            choice, has_mr = examination.choice, any(one.modality == "MR" for one in series)
             try:
-                if (
-                    not choice.chosen
-                    and not choice.problems
-                    and (corrections or all(one.modality != "MR" for one in series))
-                ):
+                if not (choice.chosen or choice.problems) and (corrections or not has_mr):
                     record |= {"status": "skipped", "notes": ["left out in series.csv" if corrections else "not MR"]}
                 else:
                     record |= self._assembled(examination)
             except CaseRefusedError as error:
-                mixed = ". Its folder also holds another patient's images" if self._shared & {*series} else ""
+                mixed = f"; {_SHARED}" if self._shared & {*series} else ""
                 record |= {"status": "refused", "failure": str(error).replace(scratch, "") + mixed}
             except (InputError, OSError):
                 raise
@@ -193,7 +182,8 @@ class Export:
         if record["failure"] or record["status"] == "skipped":
             self.store.remove(f"cases/{name}")
         elif self._shared & {*series}:
-            logger.warning("%s shares a folder with another patient; their headers tell them apart.", name)
+            logger.warning("%s: %s.", name, _SHARED)
+            record["notes"] = list(dict.fromkeys([*record["notes"], _SHARED]))
         return record | {"series": series_rows(series, choice, examination.conceal)}
 
     def _assembled(self, examination: "Examination") -> Record:
@@ -207,7 +197,9 @@ class Export:
         else:
             with store.writing(f"cases/{name}") as folder:
                 assembly, scan = examination.prepare(raw, folder)
-            entries = store.describe(assembly) | {"flags": scan.flags, "status": "flagged" if scan.flags else "ok"}
+            entries = store.describe(assembly)
+            flags = list(dict.fromkeys([*entries["flags"], *scan.flags]))
+            entries |= {"flags": flags, "status": "flagged" if flags else "ok"}
             entries["notes"] += examination.notes
             entries["content"] = store.content(entries | {"case": name})
         sources = {
@@ -216,6 +208,19 @@ class Export:
             if role != LABEL
         }
         return entries | {"request": request, "scan_key": _key(examination.raw_case(True)), "sources": sources}
+
+
+def _damage(strays: list[File], series: list[Series]) -> str:
+    """A file is named only if those beside it tell whose name to conceal."""
+    neighbours = [one.person for one in series if _folder(strays[0]) in map(_folder, one.files)]
+    example = f", such as {Concealer(neighbours)(strays[0].name)}," if neighbours else ""
+    return (
+        f"{len(strays)} of the DICOM files{example} are truncated or damaged, so a series may lack them; export again"
+    )
+
+
+def _folder(file: File) -> Path:
+    return Path(file.place).parent
 
 
 def _key(raw: Case) -> str:
@@ -229,6 +234,6 @@ def _marks(rows: list[Row]) -> set[object]:
 
 def _with_other_patients(series: list[Series]) -> set[Series]:
     """The series that have files in a folder with another patient's."""
-    folders = {one: {Path(file.place).parent for file in one.files} for one in series}
+    folders = {one: set(map(_folder, one.files)) for one in series}
     owners = Counter(folder for folder, _ in {(folder, one.person.key) for one in series for folder in folders[one]})
     return {one for one in series if any(owners[folder] > 1 for folder in folders[one])}

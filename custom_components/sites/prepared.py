@@ -114,6 +114,8 @@ class PreparedScans(Site):
             "images": {sequence: source.path.name for sequence, source in case.images.items()},
             "label": case.label and case.label.name,
             "facts": facts,
+            "flags": facts["flags"],
+            "status": "flagged" if facts["flags"] else "ok",
             "notes": [f"prepared: {done}{' and skull-stripped' if facts['stripped'] else ''}", *facts["notes"]],
         }
 
@@ -129,7 +131,7 @@ class PreparedScans(Site):
         case = Case(name, {}, problem=record["failure"], patient=record["patient"], visit=record["visit"])
         if case.problem:
             return replace(case, problem=case.problem.replace(SERIES_TABLE, str(self.path / SERIES_TABLE)))
-        sources, facts = record.get("sources", {}), record["facts"] or {"sequences": {}}
+        sources, facts = record.get("sources", {}), record["facts"] or {"sequences": {}, "flags": []}
         return replace(
             case,
             images={sequence: Source(folder / file) for sequence, file in record["images"].items()},
@@ -139,6 +141,7 @@ class PreparedScans(Site):
             prepared=folder if record["facts"] else None,
             transforms={sequence: one["transform"] for sequence, one in facts["sequences"].items()},
             notes=tuple(record["notes"]),
+            flags=tuple(facts["flags"]),
             source_key=record["scan_key"] if sources and self.content(record) == record["content"] else None,
         )
 
@@ -177,12 +180,11 @@ class PreparedScans(Site):
             ]
         others = [name for name in problems or {} if self.record(name) is None]
         unrecorded = [{"case": name, "status": "refused", "message": (problems or {})[name]} for name in others]
-        tables = {"cases.csv": (("case", "status", "message", "patient", "visit"), records + unrecorded)}
+        with self.writing("cases.csv") as path:
+            write_table(path, ("case", "status", "message", "patient", "visit"), records + unrecorded)
         if rows := [row for record in records for row in record["series"]]:
-            tables[SERIES_TABLE] = (COLUMNS, rows)
-        for name, (columns, rows) in tables.items():
-            with self.writing(name) as path:
-                write_table(path, columns, rows)
+            with self.writing(SERIES_TABLE) as path:
+                write_table(path, COLUMNS, rows)
         refusals = {row["case"]: row["message"] for row in records + unrecorded if row["status"] == "refused"}
         with self.writing("report.html") as path:
             content = {"record": self._run_record(), "problems": refusals, "unused": [], "cases": records}

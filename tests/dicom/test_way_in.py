@@ -177,6 +177,16 @@ def test_a_saved_bundle_strips_raw_nifti(tmp_path):
     assert [row["case"] for row in table(tmp_path / "out/prepared/cases.csv")] == ["head"]
 
 
+def test_a_studys_trials_share_one_preparation(tmp_path):
+    head = brain()
+    for name, image in zip(NAMES_2023, head.image, strict=True):
+        save(tmp_path / f"raw/a-{name}.nii", image, rigid((0, 0, 0), (500 * (name == "t2w"), 0, 0)) @ head.affine)
+    save(tmp_path / "raw/a-seg.nii", encode(head.levels, "brats2023"), head.affine)
+    run("vista_tta", "compare", dataset_dir="raw", output_dir="out", methods=["none"], seeds=2)
+    assert list(tmp_path.rglob("prepared")) == [tmp_path / "out/prepared"]
+    assert all(float(row["dice"]) > 0.8 for row in table(tmp_path / "out/scores.csv") if row["region"] == "WT")
+
+
 @pytest.mark.parametrize("moved", ["t2f", "t1c"])
 def test_a_stripped_case_is_registered_and_its_label_follows(tmp_path, moved):
     head, motion = brain(), rigid((0, 0, 8), (9, -6, 3))

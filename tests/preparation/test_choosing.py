@@ -46,6 +46,7 @@ DISTRACTORS = {
     "perfusion": series(8, "ep2d_perf BOLUS", {"tr": 2000, "te": 45}, agent=True),
     "subtraction by name": series(12, "AX T1 POST_SUB", T1, step=1),
     "subtraction by type": series(12, "AX T1 POST", T1, step=1, image_type={"DERIVED", "SUBTRACTION"}),
+    "unmarked copy": series(12, "AX T1 POST", T1, minute=50),
     "reformat": series(12, "T1 POST", T1, step=1, image_type={"DERIVED", "MPR"}),
     "other plane": series(12, "COR T1 POST", T1, plane=CORONAL),
     "unnamed T1 after the agent": series(12, "COR T1", T1, plane=CORONAL),

@@ -13,6 +13,7 @@ from custom_components.cases.discovery import survey_with_dicom
 from custom_components.cases.exports import list_files
 from custom_components.errors import CaseRefusedError, InputError
 from custom_components.preparation.conversion import convert
+from custom_components.preparation.examinations import group_examinations
 from custom_components.preparation.headers import read_series
 from custom_components.preparation.heads import acquire, make_head, write_series
 from custom_components.preparation.identities import Concealer, Person, pseudonym
@@ -62,6 +63,12 @@ def test_copies_count_once_and_echoes_are_series_of_their_own(tmp_path):
         (100, 1, len(files) * 2 // 3),
         (14, 1, len(files) // 3),
     ]
+
+
+def test_two_patients_stay_apart_even_if_they_share_their_uids(tmp_path):
+    uids = {"StudyInstanceUID": "1.2", "SeriesInstanceUID": "1.3", "SOPInstanceUID": "1.4"}
+    found, _ = read(*(file for name in "AB" for file in written(tmp_path / name, PatientID=name, **uids)))
+    assert len({one.id for one in found}) == len(group_examinations(found)) == 2
 
 
 @pytest.mark.parametrize("syntax", [None, pydicom.uid.RLELossless])
