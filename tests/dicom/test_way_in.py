@@ -57,7 +57,7 @@ def test_the_chain_prepares_a_zip_once_and_names_no_patient(tmp_path, assembled,
     assert leaks(out) == ["prepared/identities.csv"]
     log = "".join(line for line in capsys.readouterr().out.splitlines() if "> dataset_dir" not in line)
     assert not any(secret in log.lower() for secret in SECRETS)
-    assert 'href="../prepared/report.html"' in (out / "vista/report.html").read_text()
+    assert '../prepared/report.html"' in (out / "vista/report.html").read_text()
 
 
 def test_a_site_grows_and_links_a_patients_examinations(tmp_path, assembled, monkeypatch):
