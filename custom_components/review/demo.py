@@ -17,7 +17,7 @@ _QUICK = {"method": "none", "max_iterations": 40}
 
 
 def open_demo() -> ReviewedSite:
-    """Start the chain unless it has run. Its cases appear in the page as they are segmented."""
+    """Start or resume the chain. Its cases appear in the page as they are segmented."""
     scans, output = FOLDER.absolute() / "scans", FOLDER.absolute() / "phantoms"
     if not scans.exists():
         with write_folder(scans) as partial:
@@ -28,4 +28,6 @@ def open_demo() -> ReviewedSite:
         places = {"bundle_root": root, "dataset_dir": scans, "output_dir": output}
         config = ConfigParser.load_config_file(root / "configs" / "workflow.yaml")
         site.job.start(config | places | _QUICK, Path())
+    elif site.job.status()["state"] == "stopped":
+        site.run(next_round=False)
     return site
