@@ -75,13 +75,17 @@ def read_scan(case: Case, allow_missing: bool = False, accept: bool = False) -> 
     if case.preparer is None:
         return _read(case, grids, accept)
     geometry, prepared = grids[reference_sequence(grids)], case.preparer.known(case)
-    if prepared is None and all(map(geometry.matches, grids.values())):
+    is_one_grid = all(map(geometry.matches, grids.values()))
+    if prepared is None and is_one_grid:
         with contextlib.suppress(RawScansError):
             return _read(case, grids, accept, may_be_raw=False)
     try:
         prepared = prepared or case.preparer.prepare(case)
     except CaseRefusedError as failure:
         return _read_unprepared(replace(case, preparer=None), accept, failure)
+    if not is_one_grid and all(np.array_equal(matrix, np.eye(4)) for matrix in prepared.transforms.values()):
+        with contextlib.suppress(RawScansError):  # The headers were right, so the case needs only resampling.
+            return _read(replace(case, flags=prepared.flags), grids, accept, may_be_raw=False)
     return replace(read_scan(prepared, allow_missing, accept), geometry=geometry)
 
 
