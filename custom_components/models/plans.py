@@ -150,5 +150,7 @@ def _stages(given: Mapping[str, Any], blocks_key: str) -> list[Stage]:
     if not all(1 <= blocks <= _MOST_BLOCKS for blocks in (*down, *up)):
         raise InputError(f"its network must have 1 to {_MOST_BLOCKS} blocks in each stage")
     kernels, strides = ([listed(one, 3) for one in listed(given[key], count)] for key in ("kernel_sizes", "strides"))
+    if not all(side % 2 for kernel in kernels for side in kernel):
+        raise InputError(f"its kernel sizes are {kernels}; they must be odd")
     columns = listed(given["features_per_stage"], count), kernels, strides, down, [*up[::-1], 0]
     return [Stage(*row) for row in zip(*columns, strict=True)]

@@ -8,7 +8,7 @@ from monai.data import MetaTensor
 
 from custom_components.cases import Scan
 from custom_components.transforms.grid import AnyGrid, Placed
-from custom_components.tta.committee import VIEWS
+from custom_components.tta.committee import ORIGINAL, VIEWS
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class EnsembleGrid:
 
     def __call__(self, scan: Scan) -> tuple[torch.Tensor, EnsemblePlacement]:
         views = [grid(scan) for grid in self.grids]
-        image = MetaTensor(scan.image)
-        image.meta[VIEWS] = views
+        image = MetaTensor(scan.image.clone())
+        image.meta |= {VIEWS: views, ORIGINAL: scan.image}
         specks, brain = (any(getattr(own, rule) for _, own in views) for rule in ("removes_specks", "keeps_to_brain"))
         notes = tuple(dict.fromkeys(note for _, own in views for note in own.notes))
         return image, EnsemblePlacement(specks, brain, notes)

@@ -10,8 +10,8 @@ from torch import nn
 from custom_components.errors import InputError
 from custom_components.tta.adapter import Adapter, Prediction
 
-#: The entry of an ensemble's image's ``meta`` that holds each model's own image and placement.
-VIEWS = "views"
+#: The entries of an ensemble's image's ``meta``: each model's own image and placement, and what they were made of.
+VIEWS, ORIGINAL = "views", "original"
 
 
 class Committee(Adapter):
@@ -43,11 +43,12 @@ class Committee(Adapter):
 
     @torch.no_grad()
     def predict(self, image: torch.Tensor, network: nn.Module) -> Prediction:
-        if not isinstance(image, MetaTensor) or VIEWS not in image.meta:
-            raise InputError("an ensemble needs the image as its grid makes it, so no transform may replace that")
+        meta = image.meta if isinstance(image, MetaTensor) else {}
+        if VIEWS not in meta or not torch.equal(image.as_subclass(torch.Tensor)[0].cpu(), meta[ORIGINAL]):
+            raise InputError("an ensemble's models have their own images, so no transform may follow ToNetworkGridd")
         self.bind(network)
         after, before, notes = [], [], []
-        for index, (member, (own, placement)) in enumerate(zip(self.members, image.meta[VIEWS], strict=True)):
+        for index, (member, (own, placement)) in enumerate(zip(self.members, meta[VIEWS], strict=True)):
             member.cases_seen = self.cases_seen
             answer = member.predict(own[None].to(image.device), network.get_submodule(str(index)))
             after.append(placement.probabilities(answer.logits))

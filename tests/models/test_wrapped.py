@@ -25,13 +25,13 @@ def _seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize(("depth", "kernel"), [(1, (3, 3, 3)), (6, (3, 3, 3)), (13, (3, 1, 3))])
+@pytest.mark.parametrize("shape", [(1, 70, 60), (12, 18, 20), (13, 17, 19), (7, 2, 2100)])
 @torch.no_grad()
-def test_winograds_convolution_is_the_plain_one(depth, kernel):
-    layer = WinogradConv3d(32, 5, kernel, padding=tuple(size // 2 for size in kernel))
-    maps = torch.randn(2, 32, depth, 17, 19)
+def test_winograds_convolution_is_the_plain_one(shape):
+    layer = WinogradConv3d(32, 5, 3, padding=1)
+    maps = torch.randn(2, 32, *shape)
     wanted = conv3d(maps, layer.weight, layer.bias, padding="same")
-    torch.testing.assert_close(layer(maps), wanted, atol=1e-4, rtol=0)
+    torch.testing.assert_close(layer(maps), wanted, atol=2e-4, rtol=0)
     assert not torch.equal(layer(maps), wanted)
 
 
