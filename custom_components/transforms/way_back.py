@@ -15,15 +15,13 @@ from custom_components.errors import CaseRefusedError
 _SAMPLES = 4000
 #: Above the first, the images are the same but for contrast. Below the second, they do not show the same.
 _SAME, _ALIKE = 0.999, 0.8
-#: A shift by so many voxels fits better wherever the error is over half of it.
-_SHIFT = 1.5
 _TOLERANCE = 0.01
 
 
 def find_mapping(before: np.ndarray, after: np.ndarray, claimed: np.ndarray) -> np.ndarray:
     """The matrix that takes indices of ``before`` (C, X, Y, Z) to those of ``after``.
 
-    It is ``claimed``, or else an exchange or reversal of axes.
+    It is ``claimed``, to within half a voxel, or else an exchange or reversal of axes.
 
     Raises:
         CaseRefusedError: with the reason, if neither fits.
@@ -39,8 +37,10 @@ def find_mapping(before: np.ndarray, after: np.ndarray, claimed: np.ndarray) -> 
 
     if (found := fit(claimed)).diagonal().min() > _SAME:
         return claimed
-    scores = [(fit(mapping).diagonal().mean(), mapping) for mapping in _turns(before.shape[1:], after.shape[1:])]
-    score, mapping = max(scores, key=lambda pair: pair[0], default=(0, claimed))
+    rounded_down = claimed.copy()  # Resizing by torch's "nearest" is half a voxel off what MONAI records.
+    rounded_down[:3, 3] += 0.499 * ~np.isclose(np.abs(claimed[:3, :3]).max(axis=1), 1)
+    others = [rounded_down, *_turns(before.shape[1:], after.shape[1:])]
+    score, mapping = max(((fit(other).diagonal().mean(), other) for other in others), key=lambda pair: pair[0])
     if score > found.diagonal().mean() + _TOLERANCE:
         found = fit(mapping)
     else:
@@ -50,12 +50,12 @@ def find_mapping(before: np.ndarray, after: np.ndarray, claimed: np.ndarray) -> 
     if found.diagonal().mean() < _ALIKE:
         raise CaseRefusedError("its result does not match its input where the affine says that it should")
 
-    voxel = np.abs(np.linalg.inv(mapping)[:3, :3]).max(axis=1).clip(min=1)
+    # A shift fits better wherever the error is over half of it. Resampling gets more room.
+    steps = np.abs(np.linalg.inv(mapping)[:3, :3]).max(axis=1)
+    shifts = np.diag(np.where(np.isclose(steps, 1), 1, 2 * steps.clip(min=1)))
     octants = (points > np.median(points, axis=0)) @ [1, 2, 4]
     for rows in (octants == octant for octant in np.unique(octants)):
-        shifted = max(
-            fit(mapping, rows, shift).diagonal().mean() for shift in _SHIFT * voxel * [*np.eye(3), *-np.eye(3)]
-        )
+        shifted = max(fit(mapping, rows, shift).diagonal().mean() for shift in (*shifts, *-shifts))
         if shifted > fit(mapping, rows).diagonal().mean() + _TOLERANCE:
             raise CaseRefusedError("it moves or bends the image without recording that in the affine")
     return mapping

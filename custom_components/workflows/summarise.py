@@ -20,6 +20,8 @@ def summarise(bundle: Location, dataset_dir: Location, sequence_order: str | Non
     """Add to a bundle the summaries of its source's scans that EATA and STDR need. Training does this by itself."""
     keep_freed_memory()
     model, cases = load_model(bundle, pick_device(device)), Cohort(dataset_dir, None, sequence_order).cases
+    if len(model.members) > 1:
+        raise InputError(f"{bundle} is an ensemble; summarise each of its models with that model's own source scans")
     examples = Examples(cases, Compose([LoadCased(), ToNetworkGridd(model.grid), SelectItemsd("image")]))
     write_summaries(Path(bundle), summarise_source(model.network, model.spatial_dims, examples))
     if examples.refusals:

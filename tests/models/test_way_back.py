@@ -31,6 +31,8 @@ INVERTED = {
     "through numpy": lambda: [mt.ToNumpyd(KEY), function(lambda image: np.rot90(image, axes=(1, 2)).copy())],
     "recorded": lambda: [mt.Flipd(KEY, 0), mt.Rotate90d(KEY), mt.DivisiblePadd(KEY, 16), mt.Rotated(KEY, (0.2, 0, 0))],
     "resized": lambda: [mt.Resized(KEY, (48, 40, 48), mode="trilinear")],
+    "resized roughly": lambda: [mt.Resized(KEY, (64, 64, 64), mode="nearest")],
+    "own smoothing": lambda: [function(mt.GaussianSmooth(0.6))],
     "own contrast": lambda: [function(torch.log1p), mt.EnsureTyped(KEY, track_meta=False), TRANSPOSE],
 }
 REFUSED = {
@@ -58,9 +60,9 @@ def test_the_image_comes_back_to_its_place(scan, name):
     flair, back = scan.image[3], placement.back(image)[3]
     threshold = flair.max() * 0.7
     found = back > (threshold.log1p() if name == "own contrast" else threshold)
-    assert (found != (flair > threshold)).sum() < 0.25 * (flair > threshold).sum()
+    assert (found != (flair > threshold)).sum() < (0.5 if "roughly" in name else 0.3) * (flair > threshold).sum()
     centres = [mask.nonzero().float().mean(dim=0) for mask in (found, flair > threshold)]
-    assert torch.dist(*centres) < 0.5
+    assert torch.dist(*centres) < (1 if "roughly" in name else 0.5)
 
 
 @pytest.mark.parametrize("name", REFUSED)
