@@ -59,10 +59,10 @@ def volume_features(
     if isinstance(network, ScreenedDynUNet):  # its layers see only parts of the image
         network = network.network
     if isinstance(network, WrappedNetwork):
-        inferer = network.inferer
-        if isinstance(inferer, MirroredWindows):  # Features do not mirror as logits do.
-            inferer = SlidingWindowInferer(inferer.roi_size, overlap=0)
-        return volume_features(network.folds[0], image[:, network.input_order], kind, inferer)
+        own: Any = network.inferer
+        if isinstance(own, MirroredWindows):  # Features do not mirror as logits do.
+            own = SlidingWindowInferer(own.roi_size, overlap=0)
+        return volume_features(network.folds[0], image[:, network.input_order], kind, own)
 
     def predict(window: Tensor) -> Tensor:
         with autocast(window):

@@ -36,11 +36,12 @@ class MirroredWindows:
     def __call__(self, image: Tensor, network: Callable[[Tensor], Tensor]) -> Tensor:
         padded, inside = pad_to(image, self.roi_size)
         dtype = torch.float32 if torch.is_grad_enabled() else torch.float16
-        weights, sums = self._weights().to(image.device, dtype), None
+        weights = self._weights().to(image.device, dtype)
+        sums: Any = None
         total = weights.new_zeros(padded.shape[2:])
         is_exact = image.is_cpu and runtime.requested_precision() == "auto"
         for starts in itertools.product(*map(_starts, padded.shape[2:], self.roi_size)):
-            box = (..., *(slice(start, start + side) for start, side in zip(starts, self.roi_size, strict=True)))
+            box: Any = (..., *(slice(start, start + side) for start, side in zip(starts, self.roi_size, strict=True)))
             with runtime.autocast(image, torch.float32) if is_exact else contextlib.nullcontext():
                 logits = self._mean_of_mirrors(padded[box], network)
             if sums is None:

@@ -86,7 +86,7 @@ class FineTuning:
         annotated = Learnable(with_planes, transform, functools.partial(self._placed, index))
         others = Learnable(without, transform, lambda data: self.model.views(data)[index][0])
         handlers = [*self.handlers[index], Progress("fine-tuning", "step")]
-        settings = self.settings | {"whole_images": model.has_fixed_size, "handlers": handlers}
+        settings: dict[str, Any] = self.settings | {"whole_images": model.has_fixed_size, "handlers": handlers}
         tuned = learn_annotations(model.network, annotated, others, model.voxel_mm, **settings)
         if tuned.verdict.use_after:
             model.sure = SURE_AFTER_SLICES
