@@ -57,6 +57,15 @@ class Frame(NamedTuple):
         return Grid((int(self.instance.Columns), int(self.instance.Rows), count), affine)
 
 
+def dataset_of(**attributes: Any) -> Dataset:
+    """From attributes by their keywords. None leaves one out."""
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        if value is not None:
+            setattr(dataset, keyword, value)
+    return dataset
+
+
 def frames_of(instance: Dataset) -> list[Frame]:
     groups = instance.get("PerFrameFunctionalGroupsSequence")
     return [Frame(instance, number + 1) for number in range(len(groups))] if groups else [Frame(instance, None)]
@@ -76,6 +85,9 @@ def series_stack(instances: Sequence[Dataset]) -> tuple[list[Frame], Grid]:
     if len(order) < 2:
         raise ValueError("it has one slice")
     step = (positions[order[-1]] - positions[order[0]]) / (len(order) - 1)
-    if np.abs(positions[order] - np.linspace(*positions[order[[0, -1]]], len(order))).max() > np.linalg.norm(step) / 4:
+    if (
+        np.abs(positions[order] - (positions[order[0]] + np.outer(range(len(order)), step))).max()
+        > np.linalg.norm(step) / 4
+    ):
         raise ValueError("its slices are unevenly spaced")
     return [frames[index] for index in order], frames[order[0]].stack(step, len(order))

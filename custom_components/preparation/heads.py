@@ -10,6 +10,7 @@ from pydicom.dataset import FileMetaDataset
 from scipy import ndimage
 
 from custom_components.cases import make_phantom
+from custom_components.preparation.frames import dataset_of
 from custom_components.preparation.volume import RAS_TO_LPS, Grid, Volume, rigid
 from custom_components.regions import SEQUENCES
 
@@ -56,7 +57,7 @@ def make_head(seed: int, spacing: float = 2.0, tumour: bool = True) -> Head:
     inner, levels = np.pad(phantom.image.numpy(), [(0, 0), *margins]), np.pad(phantom.levels.numpy(), margins)
     origin = -(margins[:, 0] + (np.array(phantom.levels.shape) - 1) / 2) * spacing
     affine = rigid((0, 0, 0), origin) @ np.diag([spacing, spacing, spacing, 1])
-    x, y, z = (at + spacing * index for at, index in zip(origin, np.indices(levels.shape, sparse=True), strict=True))
+    x, y, z = np.ix_(*(at + spacing * np.arange(size) for at, size in zip(origin, levels.shape, strict=True)))
 
     brain = inner[0] != 0
     away = ndimage.distance_transform_edt(~brain, sampling=spacing)
@@ -139,7 +140,7 @@ def write_series(
     paths = [folder / f"{named['SeriesNumber']}-{number:03d}.dcm" for number in range(1, len(instances) + 1)]
     for number, (path, attributes) in enumerate(zip(paths, instances, strict=True), start=1):
         own = uid.generate_uid(entropy_srcs=[*series, str(attributes["SeriesInstanceUID"]), str(number)])
-        dataset = _dataset(**{"SOPInstanceUID": own, "InstanceNumber": number} | attributes)
+        dataset = dataset_of(**{"SOPInstanceUID": own, "InstanceNumber": number} | attributes)
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
         dataset.save_as(path, enforce_file_format=True)
@@ -149,12 +150,11 @@ def write_series(
 def write_study(folder: Path, seed: int = 0, **tags: Any) -> Head:
     """Write four series in four folders. The head is where the T1c shows it, and a few mm away in the others."""
     head, rng = make_head(seed), np.random.default_rng(seed)
+    tags.setdefault("PatientID", f"PH{seed:04d}")
     for sequence in SEQUENCES:
         motion = None if sequence == "T1c" else rigid(rng.uniform(-4, 4, 3), rng.uniform(-5, 5, 3))
         voxel = (2, 2, 2 if sequence == "T1c" else 4)
-        write_series(
-            folder / sequence, head, sequence, voxel=voxel, motion=motion, **{"PatientID": f"PH{seed:04d}"} | tags
-        )
+        write_series(folder / sequence, head, sequence, voxel=voxel, motion=motion, **tags)
     return head
 
 
@@ -206,21 +206,21 @@ def _enhanced(attributes: dict[str, Any], positions: list[list[float]]) -> dict[
     """Move the geometry and the timing into functional groups."""
 
     def group(*keywords: str) -> list[Dataset]:
-        return [_dataset(**{keyword: attributes.pop(keyword) for keyword in keywords})]
+        return [dataset_of(**{keyword: attributes.pop(keyword) for keyword in keywords})]
 
-    shared = _dataset(
+    shared = dataset_of(
         PixelMeasuresSequence=group("PixelSpacing", "SliceThickness"),
         PlaneOrientationSequence=group("ImageOrientationPatient"),
         MRTimingAndRelatedParametersSequence=group("RepetitionTime", "FlipAngle", "EchoTrainLength"),
-        MREchoSequence=[_dataset(EffectiveEchoTime=attributes.pop("EchoTime"))],
-        MRModifierSequence=[_dataset(InversionTimes=attributes.pop("InversionTime"))],
+        MREchoSequence=[dataset_of(EffectiveEchoTime=attributes.pop("EchoTime"))],
+        MRModifierSequence=[dataset_of(InversionTimes=attributes.pop("InversionTime"))],
     )
     frames = [
-        _dataset(
+        dataset_of(
             FrameContentSequence=[
-                _dataset(StackID="1", InStackPositionNumber=number, DimensionIndexValues=[1, number])
+                dataset_of(StackID="1", InStackPositionNumber=number, DimensionIndexValues=[1, number])
             ],
-            PlanePositionSequence=[_dataset(ImagePositionPatient=position)],
+            PlanePositionSequence=[dataset_of(ImagePositionPatient=position)],
         )
         for number, position in enumerate(positions, start=1)
     ]
@@ -230,9 +230,3 @@ def _enhanced(attributes: dict[str, Any], positions: list[list[float]]) -> dict[
         "SharedFunctionalGroupsSequence": [shared],
         "PerFrameFunctionalGroupsSequence": frames,
     }
-
-
-def _dataset(**attributes: Any) -> Dataset:
-    dataset = Dataset()
-    dataset.update({keyword: value for keyword, value in attributes.items() if value is not None})
-    return dataset

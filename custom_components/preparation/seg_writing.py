@@ -21,7 +21,7 @@ from pydicom.valuerep import DSfloat
 
 from custom_components import __version__
 from custom_components.errors import CaseRefusedError
-from custom_components.preparation.frames import Frame, series_stack
+from custom_components.preparation.frames import Frame, dataset_of, series_stack
 from custom_components.preparation.seg_reading import quietly
 from custom_components.preparation.segments import (
     ABNORMAL,
@@ -93,9 +93,10 @@ def _check_same_voxels(mask: Grid, series: Grid) -> None:
 
 def _segmentation(mask: np.ndarray, frames: Sequence[Frame], grid: Grid, origin: Origin, key: str) -> Dataset:
     """``mask`` is (frames, rows, columns). Only frames with tumour are stored, but dcmqi needs at least two."""
-    used = np.flatnonzero(mask.any(axis=(1, 2)))
+    used = np.flatnonzero(mask.any(axis=(1, 2))).tolist()
     if is_padded := len(used) < 2:
-        used = min(used[0] if len(used) else len(mask) // 2, len(mask) - 2) + np.arange(2)
+        first = min(used[0] if used else len(mask) // 2, len(mask) - 2)
+        used = [first, first + 1]
     stand_ins = [_stand_in(frames[index], grid, str(derived_uid("frame", index))) for index in used]
     algorithm = hd.AlgorithmIdentificationSequence(
         PRODUCT, codes.cid7162.ArtificialIntelligence, __version__, parameters={"model": origin.model}
@@ -190,17 +191,17 @@ def _report(seg: Dataset, frames: Sequence[Frame], ml: np.ndarray, origin: Origi
     evaluations = hd.sr.ContainerContentItem(
         Code("C0034375", "UMLS", "Qualitative Evaluations"), relationship_type="CONTAINS"
     )
-    evaluations.ContentSequence = [hd.sr.TextContentItem(codes.DCM.Comment, _warning(origin), "CONTAINS")]
+    comment = hd.sr.TextContentItem(codes.DCM.Comment, _warning(origin), "CONTAINS")
+    evaluations.ContentSequence = hd.sr.ContentSequence([comment])
     content[0].ContentSequence.append(evaluations)
 
-    evidence = [seg]
-    for instance in _instances(frames):
-        image = Dataset()
-        image.update({keyword: instance[keyword].value for keyword in ("SOPClassUID", "SOPInstanceUID")})
-        image.StudyInstanceUID, image.SeriesInstanceUID = seg.StudyInstanceUID, series_uid
-        evidence.append(image)
+    place = {"StudyInstanceUID": seg.StudyInstanceUID, "SeriesInstanceUID": series_uid}
+    images = [
+        dataset_of(SOPClassUID=one.SOPClassUID, SOPInstanceUID=one.SOPInstanceUID, **place)
+        for one in _instances(frames)
+    ]
     return hd.sr.EnhancedSR(
-        evidence,
+        [seg, *images],
         content[0],
         series_instance_uid=derived_uid(key, "SR"),
         series_number=_SR_SERIES,
@@ -212,26 +213,23 @@ def _report(seg: Dataset, frames: Sequence[Frame], ml: np.ndarray, origin: Origi
 
 
 def _stand_in(frame: Frame, grid: Grid, instance_uid: str) -> Dataset:
-    header, image = frame.instance, Dataset()
+    header = frame.instance
+    image = dataset_of(
+        **dict.fromkeys(("PatientID", "PatientName", "PatientBirthDate", "PatientSex"), ""),
+        **dict.fromkeys(("AccessionNumber", "StudyID", "StudyDate", "StudyTime"), ""),
+        **{key: header.get(key) or derived_uid(header.SeriesInstanceUID, key) for key in _PLACES},
+        SOPClassUID=uid.MRImageStorage,
+        SOPInstanceUID=instance_uid,
+        Modality="MR",
+        Rows=header.Rows,
+        Columns=header.Columns,
+        ImagePositionPatient=_decimals(frame.position),
+        ImageOrientationPatient=_decimals(_orientation(grid)),
+        LossyImageCompression="01" if header.get("LossyImageCompression") == "01" else "00",
+    )
+    image.update(*_measures(frame, grid))
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    (measures,) = _measures(frame, grid)
-    image.update(measures)
-    image.update(
-        dict.fromkeys(("PatientID", "PatientName", "PatientBirthDate", "PatientSex"), "")
-        | dict.fromkeys(("AccessionNumber", "StudyID", "StudyDate", "StudyTime"), "")
-        | {key: header.get(key) or derived_uid(header.SeriesInstanceUID, key) for key in _PLACES}
-        | {
-            "SOPClassUID": uid.MRImageStorage,
-            "SOPInstanceUID": instance_uid,
-            "Modality": "MR",
-            "Rows": header.Rows,
-            "Columns": header.Columns,
-            "ImagePositionPatient": _decimals(frame.position),
-            "ImageOrientationPatient": _decimals(_orientation(grid)),
-            "LossyImageCompression": "01" if header.get("LossyImageCompression") == "01" else "00",
-        }
-    )
     return image
 
 

@@ -34,7 +34,7 @@ def _update(site: Site, case: Case, record: Record) -> bool:
     names, mask = [f"dicom/{case.name}-{kind}.dcm" for kind in ("seg", "sr")], site.path / f"masks/{case.name}.nii.gz"
     mask_hash, stamp_file = site.content_hash(mask), site.case_file(case.name, ".dicom")
     is_corrected = bool(record.get("annotations")) or mask_hash != record["mask"]
-    origin = [record["model"], is_corrected, record["review"]]
+    origin = record["model"], is_corrected, record["review"]
     stamp = [mask_hash, record["scan_key"], *origin]
     if stamp_file.exists() and read_json(stamp_file) == stamp:
         missing = [name for name in names if not (site.path / name).exists()]
