@@ -88,8 +88,9 @@ def strangers(cases: str, count: int = 4) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for case, other, name in zip(found, [*found[1:], found[0]], itertools.cycle(("T2", "FLAIR", "T1", "T1c"))):
             try:
-                prepared = assemble(Case(case.name, {**case.images, name: other.images[name]}), Path(scratch)).case
-                print(f"{case.name}, {name}: flagged: {read_scan(prepared).flags or 'NO'}", flush=True)
+                prepared, facts, _ = assemble(Case(case.name, {**case.images, name: other.images[name]}), Path(scratch))
+                flags = [*facts["flags"], *read_scan(prepared).flags]
+                print(f"{case.name}, {name}: flagged: {flags or 'NO'}", flush=True)
             except CaseRefusedError as error:
                 print(f"{case.name}, {name}: refused: {error}", flush=True)
 
