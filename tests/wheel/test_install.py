@@ -17,7 +17,8 @@ def test_the_wheel_and_a_git_url_each_pack_and_segment(tmp_path):
     for name, source in (("wheel", *tmp_path.glob("dist/*.whl")), ("git", f"git+{ROOT.as_uri()}")):
         python("pip", "install", torch, source)
         python("custom_components", "pack", "--output_dir", name)
-        assert len(list(tmp_path.glob(f"{name}/*.zip"))) == 5
+        assert len(list(tmp_path.glob(f"{name}/*.zip"))) == len(list(BUNDLES.iterdir()))
+        assert list(tmp_path.glob("venv/lib/*/site-packages/custom_components/review/page/index.html"))
         for file in ("vista_tta/models/model.pt", "sfada_net/state/source.pt"):
             assert (tmp_path / name / file).read_bytes() == (BUNDLES / file).read_bytes()
         config = f"{name}/vista_tta/configs/inference.yaml"
