@@ -137,8 +137,8 @@ def test_unadapted_masks_are_its_own(nnunet, results, scans, name, tmp_path):
     assert_same_masks(nnunet, scans, name, results[name], tmp_path / "ours")
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_it_runs_the_adapted_model(nnunet, results, scans, name, tmp_path):
+def test_it_runs_the_adapted_model(nnunet, results, scans, tmp_path):
+    name = "classes"  # The documented commands adapt the other.
     settings = {"dataset_dir": scans / "ours", "output_dir": tmp_path / "out", "nnunet_mirroring": False}
     run("vista_tta", source_bundle=results[name], steps=2, **settings)
     number = 10 + MODELS[name][0]
