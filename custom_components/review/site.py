@@ -73,7 +73,7 @@ class ReviewedSite:
             for name, reason in read_json(stage.path / "run.json").get("problems", {}).items()
             if name not in latest or latest[name][0].get("unscored") != reason
         }
-        rows = []
+        rows: list[dict[str, Any]] = []
         for row in case_rows([record for record, _ in latest.values()], [*cases.values()], refusals):
             name = row["case"]
             review = self.reviews.of(name, latest[name][1] if name in latest else self.stages[0])
