@@ -26,6 +26,7 @@ class SFADANet(nn.Module):
         mamba: ``"sapm"``; ``"plain"``, without state fusion and prompts; or ``"none"``.
 
     Example:
+        >>> import torch
         >>> SFADANet(width=4)(torch.zeros(2, 4, 45, 37)).shape
         torch.Size([2, 4, 45, 37])
     """

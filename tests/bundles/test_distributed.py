@@ -10,6 +10,8 @@ import torch
 
 from tests.support import ROOT, TINY_UNET, assert_same_results, config_files, masks, run, table, weights
 
+pytestmark = pytest.mark.slow
+
 #: Runs several configs in one pair of processes, and saves each one's trained weights and first random draw.
 SCRIPT = """
 import json, sys, torch

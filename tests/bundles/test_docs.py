@@ -25,6 +25,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(BUNDLES.gl
 NOT_HERE = re.compile(
     r"make |source |pip |monailabel |python -m (custom_components (label|review)|benchmarks)|ssh |hf |.*huggingface_hub"
 )
+SLOW = {"comparing.md": pytest.mark.slow}
 SHORT = {"max_epochs": 1, "max_iterations": 1, "seeds": 1, "folds": 2, "slices_per_case": 2, "num_workers": 0}
 
 
@@ -74,7 +75,9 @@ def workplace(tmp_path_factory, trained, slice_model):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(commands(page))], ids=lambda page: str(page.relative_to(ROOT))
+    "page",
+    [pytest.param(page, marks=SLOW.get(page.name, ())) for page in PAGES if any(commands(page))],
+    ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_a_pages_commands_run_in_order(page, workplace, tmp_path, monkeypatch):
     for path in workplace.iterdir():

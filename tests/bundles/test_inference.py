@@ -35,7 +35,8 @@ def test_the_shipped_model_segments_phantoms(tmp_path):
     write_phantoms(tmp_path / "data", 2, seed=50)
     run("source_unet", "inference", "evaluate", dataset_dir="data", output_dir="out")
     rows = table(tmp_path / "out/metrics.csv")
-    assert list(rows[0]) == ["case", "region", "dice", "hd95", "sensitivity", "precision"]
+    lesion_wise = ["lesion_dice", "lesion_hd95", "false_lesions", "missed_lesions"]
+    assert list(rows[0]) == ["case", "region", "dice", "hd95", "sensitivity", "precision", *lesion_wise]
     assert [row["region"] for row in rows] == ["ET", "TC", "WT"] * 2
     assert fmean(float(row["dice"]) for row in rows) > 0.85
 

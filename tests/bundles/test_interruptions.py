@@ -93,7 +93,7 @@ def jobs(trained, slice_model, phantoms):
         ("vista", [0, 3, 6, 1, 6, 8, 13]),
         ("select", [2, 4, 5, 4, 8]),
         ("train", [2, 2, 4, 12]),
-        ("adapt", [3, 2, 8]),
+        pytest.param("adapt", [3, 2, 8], marks=pytest.mark.slow),
         ("chain", [9, 28, 22, 12]),
     ],
 )
@@ -116,7 +116,7 @@ def test_a_second_process_is_kept_out_until_the_first_is_dead(jobs, tmp_path):
     arguments, settings = jobs["vista"][0], jobs["vista"][1] | {"output_dir": "out"}
     first = PROCESSES.Process(target=child, args=(tmp_path, arguments, settings, signal.SIGSTOP, 5))
     first.start()
-    while first.is_alive() and not (tmp_path / "out/masks").exists():
+    while first.is_alive() and "T (stopped)" not in Path(f"/proc/{first.pid}/status").read_text():
         first.join(0.1)
     try:
         with pytest.raises(SystemExit, match="another run is using"):

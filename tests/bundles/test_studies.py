@@ -50,6 +50,7 @@ def test_the_presets_cover_every_method():
     assert {*annotation["table2"], *annotation["table8"]} >= {*SELECTORS, *COMPARISON_METHODS}
 
 
+@pytest.mark.slow
 def test_the_annotation_study_scores_only_unseen_cases(four, slice_model, tmp_path):
     methods = {"source_only": {}, "pseudo_labels": {}, "target_only": {}, "full": {}}
     methods["rugs"] = {"budget": 2, "sweep": {"selection#selector#alpha": [0.25]}}

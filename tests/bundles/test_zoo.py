@@ -73,6 +73,7 @@ def test_the_zoos_rules(packed, phantoms, name):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("name", "shape"), [("source_unet", (1, 4, 32, 48, 32)), ("sfada_net", (1, 4, 32, 48))])
+@pytest.mark.slow
 def test_exports_give_the_networks_outputs(tmp_path, name, shape):
     root, image = BUNDLES / name, torch.randn(shape, generator=torch.manual_seed(0))
     files = {"config_file": str(root / "configs/inference.yaml"), "ckpt_file": str(root / "models/model.pt")}
@@ -86,7 +87,7 @@ def test_exports_give_the_networks_outputs(tmp_path, name, shape):
 
 
 @pytest.mark.filterwarnings("ignore:No hash value")
-@pytest.mark.parametrize("name", [*MODELS, "site_adaptation", "scan_preparation"])
+@pytest.mark.parametrize("name", [*MODELS, pytest.param("site_adaptation", marks=pytest.mark.slow), "scan_preparation"])
 def test_each_zip_installs_and_runs_without_the_package(packed, phantoms, tmp_path, name):
     monai.bundle.download(name, url=(packed / f"{name}.zip").as_uri(), bundle_dir=tmp_path / "zoo", progress=False)
     config = tmp_path / "zoo" / name / "configs" / ("workflow.yaml" if name == "site_adaptation" else "inference.json")
