@@ -141,7 +141,8 @@ def speed(scans: str | None = None, plans: str | None = None, mirroring: bool = 
         found, wanted = (
             np.asarray(nib.load(root / f"{side}/case.nii.gz").dataobj) for side in ("ours/masks", "theirs")
         )
-        note = f"({((found > 0) != (wanted > 0)).sum():,} of its {(wanted > 0).sum():,} tumour voxels differ)"
+        wanted = np.where(wanted > 3, 0, wanted)  # a resection cavity is no tumour
+        note = f"({(found != wanted).sum():,} of its {(wanted > 0).sum():,} tumour voxels differ)"
         row("nnU-Net, one case", ours.seconds, theirs, "nnUNetv2_predict", note)
 
 

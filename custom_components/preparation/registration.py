@@ -11,6 +11,7 @@ import nibabel as nib
 import numpy as np
 import torch
 from scipy import ndimage, optimize
+from threadpoolctl import threadpool_limits
 from torch.nn.functional import grid_sample
 
 from custom_components.cases.preview import eroded
@@ -113,6 +114,10 @@ class Registration:
 
     def find(self, moving: Pyramid) -> np.ndarray:
         """The 4 × 4 matrix from places in the fixed sequence to the same anatomy in ``moving``."""
+        with threadpool_limits(1, "blas"):  # The optimiser's idle threads would spin on the cores that torch needs.
+            return self._search(moving)
+
+    def _search(self, moving: Pyramid) -> np.ndarray:
         there, here = moving.crown(), self.fixed.crown()
         starts = [np.eye(4), *(rigid(turn, there) @ rigid((0, 0, 0), -here) for turn in _TURNS)]
         found = sorted((self._climb(moving, _SEARCH, start) for start in starts), key=lambda one: -one[0])
