@@ -41,7 +41,7 @@ def release_freed_memory() -> None:
 
 
 class MemoryBound:
-    """Call it after each case. It releases freed memory once the process holds a quarter more than after the first.
+    """Call it after each case. It releases freed memory once the process holds a tenth more than after the first.
 
     Cases differ in size, so kept memory fragments and grows. Releasing it after every case would be slow.
     """
@@ -55,7 +55,7 @@ class MemoryBound:
         resident = int(Path("/proc/self/statm").read_bytes().split()[1])
         if self._needed is None:
             self._needed = resident
-        elif resident > 1.25 * self._needed:
+        elif resident > 1.1 * self._needed:
             release_freed_memory()
 
 
