@@ -85,6 +85,7 @@ def learn_site(
         tuner.run()
         runtime.release_freed_memory()
         adapter.setback = _judge(tuner.network, examples, checks, adapter.guard_margin)
+        runtime.release_freed_memory()
     if not adapter.setback:
         adapter.adopt(tuner.network.state_dict())
         adapter.cases_learnt += fresh

@@ -15,6 +15,7 @@ from custom_components.metrics import find_collapse
 from custom_components.regions import activate, to_levels
 from custom_components.tta.adapter import Adapter, Prediction
 from custom_components.tta.boxes import WHOLE, Box, tumour_box
+from custom_components.tta.new_parts import doubt_new_parts
 from custom_components.tta.norms import NormLayers
 from custom_components.tta.teacher import MIRRORS, PseudoLabels, Teacher
 from custom_components.tta.ugps import PAPER_VOXEL_MM
@@ -25,13 +26,16 @@ _ENOUGH_CASES = 12
 _BACKGROUND_LOGIT = -16.0
 #: The student's second opinion is of the image with this much contrast.
 _CONTRAST = 1.3
+#: From this volume on, a case's message mentions the new parts that were left out.
+_NOTED_ML = 0.5
 
 
 class Vista(Adapter):
     """Answers at once with what ``training.learn_site`` has taught it so far; before that, as the source model.
 
     The answer is the mean of the student's logits and the teacher's, which spares the cases on which the student
-    overshoots. If a case's mask has collapsed against the source's, or is not finite, it gets the source's.
+    overshoots. If a case's mask has collapsed against the source's, or is not finite, it gets the source's. Small,
+    separate parts that the source lacks are left out, unless they are sure.
 
     Args:
         steps: the student's updates for each new case. Fewer than a dozen cases get fewer, at a lower rate.
@@ -152,12 +156,17 @@ class Vista(Adapter):
         else:
             answer, source_logits = self._joint_answer(image, rng)
 
+        voxel_ml = self.voxel_mm**3 / 1000
         masks = [to_levels(activate(logits)) for logits in (answer.logits, source_logits)]
-        fault = find_collapse(masks[0], masks[1], self.voxel_mm**3 / 1000)
+        fault = find_collapse(masks[0], masks[1], voxel_ml)
         if fault := fault if answer.logits.isfinite().all() else "adaptation was not finite":
             logits = self.unadapted(image)
             return Prediction(logits, logits, note=f"{fault}, so this is the source model's mask")
-        return answer
+        logits, doubted_ml = doubt_new_parts(answer.logits, source_logits, voxel_ml)
+        notes = [answer.note] if answer.note else []
+        if doubted_ml >= _NOTED_ML:
+            notes.append(f"{doubted_ml:.1f} ml that only adaptation marks was left out; see the uncertainty map")
+        return answer._replace(logits=logits, note="; ".join(notes))
 
     def _joint_answer(self, image: torch.Tensor, rng: np.random.Generator) -> tuple[Prediction, torch.Tensor]:
         """With the source's logits, which are exact to float16 at the tumour and blank elsewhere."""

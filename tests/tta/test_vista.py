@@ -59,7 +59,8 @@ def test_a_wrecked_student_never_answers(change, note):
 
 
 @pytest.mark.parametrize(("cases", "share"), [(0, 0), (6, 0.25), (600, 0.5)])
-def test_the_teachers_say_grows_with_the_site(cases, share):
+def test_the_teachers_say_grows_with_the_site(cases, share, monkeypatch):
+    monkeypatch.setattr("custom_components.tta.new_parts._LARGEST_ML", 0)
     network, image, adapter = trained(), case(0, FAINT)[0][None], Vista(voxel_mm=6)
     adapter.bind(network)
     adapter.adopt(network.state_dict())
