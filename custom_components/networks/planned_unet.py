@@ -80,7 +80,9 @@ class PlannedUNet(nn.Module):
             skips.append(maps := stage(maps))
         skips.pop()
         for enlarger, stage in zip(self.decoder.transpconvs, self.decoder.stages, strict=True):
-            maps = stage(torch.cat([enlarger(maps), skips.pop()], dim=1))
+            maps = [enlarger(maps), skips.pop()]
+            for unit in stage.convs:  # One by one, so that those two are freed after the first.
+                maps = unit(maps)
         (head,) = self.decoder.seg_layers.values()
         return head(maps)
 

@@ -33,6 +33,7 @@ def test_winograds_convolution_is_the_plain_one(shape):
     wanted = conv3d(maps, layer.weight, layer.bias, padding="same")
     torch.testing.assert_close(layer(maps), wanted, atol=2e-4, rtol=0)
     assert not torch.equal(layer(maps), wanted)
+    torch.testing.assert_close(layer(list(maps.split([20, 12], dim=1))), wanted, atol=2e-4, rtol=0)
 
 
 @torch.no_grad()
