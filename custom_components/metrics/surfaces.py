@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from monai.metrics.utils import get_code_to_measure_table
 from scipy.spatial import KDTree
 
@@ -34,7 +35,7 @@ def _distances(first: np.ndarray, second: np.ndarray, spacing: Sequence[float]) 
     for own, other, surface in ((0, 1, second), (1, 0, first)):
         tree = KDTree(points[other], leafsize=32, balanced_tree=False, compact_nodes=False)
         distances, apart = np.zeros(len(points[own])), ~surface.ravel()[indices[own]]
-        distances[apart] = tree.query(points[own][apart])[0]
+        distances[apart] = tree.query(points[own][apart], workers=torch.get_num_threads())[0]
         directed.append(distances)
     return directed
 
