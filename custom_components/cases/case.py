@@ -63,6 +63,7 @@ class Case:
         source_key: stands for the content of a prepared case's images, whose last bits may vary between machines.
         preparer: what ``read_scan`` turns to if the images are raw.
         raw_label: the label that came with such images. Any other, such as a mask, is on the T1c's grid.
+        declared_levels: label value to level, as far as ``dataset.json`` says. An inferred scheme must agree with it.
     """
 
     name: str
@@ -80,6 +81,7 @@ class Case:
     source_key: str | None = None
     preparer: Preparer | None = field(default=None, compare=False, repr=False)
     raw_label: Path | None = field(default=None, compare=False, repr=False)
+    declared_levels: Mapping[int, int] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def files(self) -> list[Path]:

@@ -9,7 +9,7 @@ from custom_components.files import read_json
 from custom_components.regions import LEVELS, meaning_of, parse_sequence_order
 
 #: The levels whose names tell the schemes apart.
-_TELLING_LEVELS = (1, 3)
+_KEY_LEVELS = (1, 3)
 
 
 class Description:
@@ -21,6 +21,8 @@ class Description:
         self.path = next(filter(Path.is_file, options), None)
         content = read_json(self.path) if self.path else {}
         self.content = {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
+        labels = self.content.get("labels")
+        self._labels = [_entry(key, value) for key, value in labels.items()] if isinstance(labels, dict) else []
 
     def sequence_order(self) -> tuple[str, ...] | None:
         channels = self.content.get("channel_names") or self.content.get("modality")
@@ -31,22 +33,24 @@ class Description:
 
     def label_scheme(self) -> str | None:
         """The first scheme with the declared values, and with oedema and enhancing tumour where they are declared."""
-        labels = self.content.get("labels")
-        if not isinstance(labels, dict):
-            return None
-        entries = [_entry(key, value) for key, value in labels.items()]
-        values = set().union(*(entry.values for entry in entries)) - {0}
-        declared = {}
-        for level in _TELLING_LEVELS:
-            for entry in entries:
-                if LEVELS.get(meaning_of(entry.name) or "") == level:
-                    inner = [other.values for other in entries if other.values < entry.values]
-                    declared[level] = entry.values.difference(*inner)
+        values = set().union(*(entry.values for entry in self._labels)) - {0}
         for name, scheme in SCHEMES.items():
-            meanings = {level: {value for value in scheme if scheme[value] == level} for level in _TELLING_LEVELS}
-            if scheme.keys() == values and meanings == declared:
+            meanings = {level: {value for value in scheme if scheme[value] == level} for level in _KEY_LEVELS}
+            if scheme.keys() == values and meanings == self._values_by_level():
                 return name
         return None
+
+    def declared_levels(self) -> dict[int, int]:
+        """Value to level, for oedema and enhancing tumour if each has one value."""
+        return {min(values): level for level, values in self._values_by_level().items() if len(values) == 1}
+
+    def _values_by_level(self) -> dict[int, frozenset[int]]:
+        declared = {}
+        for entry in self._labels:
+            if (level := LEVELS.get(meaning_of(entry.name) or "", 0)) in _KEY_LEVELS:
+                inner = [other.values for other in self._labels if other.values < entry.values]
+                declared[level] = entry.values.difference(*inner)
+        return declared
 
 
 class _Entry(NamedTuple):

@@ -126,7 +126,8 @@ def _nothing_found(root: Path) -> str:
 
 def _completed(case: Case, group: Group, order: tuple[str, ...] | None, description: Description) -> Case:
     images = _sources(group, order, description)
-    return replace(case, images=images, label_scheme=case.label_scheme or description.label_scheme())
+    scheme = case.label_scheme or description.label_scheme()
+    return replace(case, images=images, label_scheme=scheme, declared_levels=description.declared_levels())
 
 
 def _sources(group: Group, order: tuple[str, ...] | None, description: Description) -> dict[str, Source]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from custom_components.cases.case import Case
 from custom_components.errors import CaseRefusedError, check_choice
+from custom_components.regions import LEVEL_NAMES
 
 #: File value to level. Where two values share a level, the first is the one written.
 SCHEMES = {
@@ -56,6 +57,12 @@ def _infer_scheme(case: Case, present: Collection[int]) -> str:
         raise CaseRefusedError(
             f"the values {sorted(present)} in {case.label} could be {' or '.join(fitting)}; set label_scheme"
         )
+    for value, level in case.declared_levels.items():
+        if value in present and SCHEMES[fitting[0]].get(value, level) != level:
+            raise CaseRefusedError(
+                f"dataset.json declares {value} as {LEVEL_NAMES[level]}, but {case.label} looks like {fitting[0]}, "
+                "where it is not; renumber the labels, or set label_scheme"
+            )
     return fitting[0]
 
 

@@ -108,3 +108,13 @@ def test_no_case_says_what_was_sought_and_seen(tmp_path):
         find_cases(tmp_path)
     with pytest.raises(InputError, match="not a folder"):
         find_cases(tmp_path / "absent")
+
+
+def test_a_label_is_never_read_against_dataset_json(tmp_path):
+    write_case(tmp_path)
+    labels = {"background": 0, "enhancing tumour": 1, "oedema": 2, "necrosis": 3}
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": labels}))
+    (case,) = find_cases(tmp_path)
+    with pytest.raises(CaseRefusedError, match=r"dataset\.json declares 1 as enhancing tumour"):
+        read_label(case, read_scan(case).geometry)
+    assert_is_the_phantom(*find_cases(tmp_path, "brats2023"))
