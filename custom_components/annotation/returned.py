@@ -1,5 +1,6 @@
 """Reading a label file that came back onto its scan's voxels."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -7,10 +8,11 @@ from typing import NamedTuple
 import nibabel as nib
 import numpy as np
 from nibabel import orientations
+from nibabel.spatialimages import HeaderDataError
 
 from custom_components.annotation.slicer import read_nrrd
 from custom_components.cases import Geometry
-from custom_components.cases.nifti import affine_mm, read_voxels
+from custom_components.cases.nifti import affine_mm, mm_per_unit, read_voxels
 from custom_components.errors import CaseRefusedError
 
 
@@ -81,9 +83,12 @@ def _affines(geometry: Geometry) -> Iterator[np.ndarray]:
     """Where programs place the scan's file. ITK may take the qform, and takes its voxel sizes from pixdim."""
     yield geometry.file_affine
     header = geometry.header
-    scale = {"meter": 1e3, "micron": 1e-3}.get(header.get_xyzt_units()[0], 1.0)
+    scale = mm_per_unit(header)
     sizes = np.abs(header["pixdim"][1:4]) * scale
-    forms = [form for form, _ in (header.get_qform(coded=True), header.get_sform(coded=True)) if form is not None]
+    forms = [header.get_sform()] if header["sform_code"] else []
+    if header["qform_code"]:
+        with contextlib.suppress(ValueError, HeaderDataError):  # no program can use such a qform
+            forms.insert(0, header.get_qform())
     for form in forms or [np.diag([-1.0, -1, 1, 1])]:
         if np.isfinite(form).all() and np.linalg.matrix_rank(form[:3, :3]) == 3 and sizes.all():
             directions = form[:3, :3] / nib.affines.voxel_sizes(form)

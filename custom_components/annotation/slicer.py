@@ -36,9 +36,13 @@ def read_nrrd(path: Path, scheme: str) -> tuple[nib.Nifti1Image, np.ndarray | No
         voxels, header = nrrd.read(str(path))
         affine = nib.affines.from_matvec(np.array(header["space directions"][-3:]).T, header["space origin"])
         affine = np.diag([*_TO_RAS[header["space"].lower()], 1]) @ affine
+        if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine) < 4:
+            raise ValueError("it has no usable position in space")
         segments = [key.removesuffix("_Name") for key in header if re.fullmatch(r"Segment\d+_Name", key)]
         if not segments and voxels.ndim == 3:
             return nib.Nifti1Image(voxels.astype(np.float32), affine), None
+        if not segments and voxels.any():
+            raise ValueError("it has layers, but names no segments")
         layers = voxels.reshape((-1, *voxels.shape[-3:]))
         masks = {}
         for segment in segments:  # Before Slicer 4.11 each segment had its own layer, and neither field.

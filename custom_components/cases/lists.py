@@ -1,5 +1,6 @@
 """Data lists: a Decathlon-style JSON file, or a table, that names each case's files."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -176,4 +177,4 @@ def _field(key: str) -> str:
 
 
 def _locate(listing: Path, text: str) -> Path:
-    return listing.parent / Path(text.strip().replace("\\", "/")).expanduser()
+    return listing.parent / os.path.expanduser(text.strip().replace("\\", "/"))  # noqa: PTH111 (Path's raises on ~x)

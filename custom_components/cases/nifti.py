@@ -45,8 +45,13 @@ def volumes_in(image: nib.Nifti1Image) -> int:
 
 def affine_mm(image: nib.Nifti1Image) -> np.ndarray:
     """The voxel-to-world affine in millimetres, whatever units the header uses."""
-    scale = {1: 1e3, 3: 1e-3}.get(int(image.header["xyzt_units"]) % 8, 1.0)
+    scale = mm_per_unit(image.header)
     return np.diag([scale, scale, scale, 1.0]) @ image.affine
+
+
+def mm_per_unit(header: nib.Nifti1Header) -> float:
+    """An invalid code, on which nibabel's ``get_xyzt_units`` raises, counts as millimetres."""
+    return {1: 1e3, 3: 1e-3}.get(int(header["xyzt_units"]) % 8, 1.0)
 
 
 def read_voxels(path: Path) -> tuple[nib.Nifti1Image, np.ndarray]:

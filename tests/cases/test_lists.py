@@ -92,6 +92,7 @@ def test_one_name_for_two_cases_gives_two_outputs(folder):
     ("row", "message"),
     [
         (["a", *FILES["b"][:3], "scans/lost.nii"], r"lost\.nii cannot be read"),
+        (["a", *FILES["b"][:3], "~lost.nii"], r"~lost\.nii cannot be read"),
         (["a", *FILES["b"][:3], ""], "no FLAIR"),
         (["a", *FILES["b"][:3], FILES["b"][0]], "named like T1, but the data list gives it as FLAIR"),
         (["a"], "names no scan"),
