@@ -59,7 +59,7 @@ def _with_values(text: str, values: dict[str, Any]) -> str:
 def foreign_config(path: Path, config: dict[str, Any]) -> bytes:
     """Another project's config file, in which the names of scans, and paths outside the bundle, become ``.``."""
 
-    def unplaced(text: str, is_suffix: bool = False) -> str:
+    def redacted(text: str, is_suffix: bool = False) -> str:
         return "." if _SCAN.fullmatch(text) or (_PATH.fullmatch(text) and not is_suffix) else text
 
     def cleaned(value: Any) -> Any:
@@ -68,8 +68,8 @@ def foreign_config(path: Path, config: dict[str, Any]) -> bytes:
         if isinstance(value, list):
             return [cleaned(item) for item in value]
         if isinstance(value, str) and value.startswith("$"):
-            return _QUOTED.sub(lambda m: f"{m[1] or ''}{m[2]}{unplaced(m[3], bool(m[1]))}{m[2]}", value)
-        return unplaced(value) if isinstance(value, str) else value
+            return _QUOTED.sub(lambda m: f"{m[1] or ''}{m[2]}{redacted(m[3], bool(m[1]))}{m[2]}", value)
+        return redacted(value) if isinstance(value, str) else value
 
     if (shared := cleaned(config)) == config:
         return path.read_bytes()

@@ -12,7 +12,7 @@ from torch import nn
 
 from custom_components.errors import InputError
 from custom_components.files import read_json, write_folder, write_json
-from custom_components.models.model import FORMAT_VERSION, Model, View
+from custom_components.models.model import FORMAT_VERSION, Model, View, check_format
 from custom_components.transforms.ensemble_grid import EnsembleGrid
 from custom_components.tta import Adapter
 from custom_components.tta.committee import VIEWS, Committee
@@ -95,8 +95,7 @@ def listed_models(root: Path) -> list[Path]:
     names = listing.get("models") if isinstance(listing, dict) else None
     if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
         raise InputError(f'{root / LISTING} must list the folders, as in {{"models": ["model_1", "model_2"]}}')
-    if listing.get("format_version", 0) > FORMAT_VERSION:
-        raise InputError(f"{root} was written by a later release of this package; upgrade to use it")
+    check_format(listing, root / LISTING)
     if nested := [name for name in names if (root / name / LISTING).exists()]:
         raise InputError(f"{root / LISTING} lists {nested[0]!r}, an ensemble itself; list its models instead")
     return [root / name for name in names]

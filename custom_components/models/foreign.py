@@ -28,14 +28,13 @@ class ForeignModel(Model):
 
     def __init__(self, root: Path, metadata: dict[str, Any], device: torch.device | str) -> None:
         self.location: Path = root
-        self.metadata, (self.config_path, config) = metadata, inference_config(root)
+        self.config_path, config = inference_config(root)
         sequences, outputs = (_channels(root, metadata, side) for side in ("inputs", "outputs"))
         parser = ConfigParser(config | {"bundle_root": str(root), "device": torch.device(device)})
         sys.path.insert(1, str(root))  # as the runner does, for a bundle's own scripts
         try:
-            network, preprocessing, inferer = (
-                self._build(parser, *keys) for keys in (("network_def", "network"), ("preprocessing",), ("inferer",))
-            )
+            network = self._build(parser, "network_def", "network")
+            preprocessing, inferer = self._build(parser, "preprocessing"), self._build(parser, "inferer")
         finally:
             sys.path.remove(str(root))
         load_weights(network, root / WEIGHTS)
@@ -62,7 +61,7 @@ class ForeignModel(Model):
         """The bundle's own files, without the others in ``configs``, which may list cases."""
         root = self.location
         for pattern in PUBLIC:
-            for path in root.glob(pattern):
+            for path in filter(Path.is_file, root.glob(pattern)):
                 write_bytes(folder / path.relative_to(root), path.read_bytes())
         write_bytes(folder / "configs" / self.config_path.name, foreign_config(*inference_config(root)))
         card = folder / "docs" / "README.md"

@@ -29,6 +29,7 @@ from custom_components.tta import Adapter, create_adapter
 FORMAT_VERSION = 1
 #: The entry of ``metadata.json`` that holds what the bundle specification has no field for.
 DECLARATION = "segmentation_model"
+_DECLARED_KEYS = ("spatial_dims", "size", "spacing", "size_multiple", "copes_with_missing_sequence", "history")
 #: MONAI Label offers every file in ``models`` as a model, so the other tensors lie elsewhere.
 WEIGHTS, STREAM, SUMMARIES = "models/model.pt", "state/stream.pt", "state/source.pt"
 CONFIDENCE = "state/confidence.pt"
@@ -88,10 +89,10 @@ class Model:
 
     def adapter(self, method: str, **settings: Any) -> Adapter:
         """The test-time adaptation ``method``, told what it needs to know of this model."""
-        facts: dict[str, Any] = {"voxel_mm": self.voxel_mm, "summaries": self.summaries}
+        defaults: dict[str, Any] = {"voxel_mm": self.voxel_mm, "summaries": self.summaries}
         if method == "vista":
-            facts["whole_images"] = self.has_fixed_size
-        return create_adapter(method, **facts | settings)
+            defaults["whole_images"] = self.has_fixed_size
+        return create_adapter(method, **defaults | settings)
 
     def inferer(self) -> Inferer:
         """What runs the network on whole volumes (N, 4, X, Y, Z) of its grid, without adapting it."""
@@ -105,10 +106,10 @@ class Model:
     @functools.cached_property
     def sure(self) -> float:
         """The probability from which it counts as sure, for the reliability estimate. It is saved with the model."""
-        return self._state(CONFIDENCE).get("sure", self._usually_sure)
+        return self._state(CONFIDENCE).get("sure", self._default_sure)
 
     @property
-    def _usually_sure(self) -> float:
+    def _default_sure(self) -> float:
         return SURE_IN_2D if self.spatial_dims == 2 else SURE
 
     @functools.cached_property
@@ -147,7 +148,7 @@ class Model:
             self.write_description(partial, template, step)
             self.write_weights(partial, plain)
             write_summaries(partial, self.summaries)
-            if self.sure != self._usually_sure:
+            if self.sure != self._default_sure:
                 write_tensors(partial / CONFIDENCE, {"format_version": FORMAT_VERSION, "sure": self.sure})
             if stream is not None:
                 write_tensors(partial / STREAM, stream)
@@ -182,13 +183,12 @@ class Model:
         if self.location is None or not (path := self.location / name).is_file():
             return {}
         state = read_checkpoint(path)
-        if state["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a later release of this package; upgrade to use it")
+        check_format(state, path)
         return state
 
     def _hashes(self) -> dict[str, Any]:
         if self.location is None or self.location.is_file():
-            return {"weights_sha256": self.location and file_hash(self.location)}
+            return {"weights_sha256": file_hash(self.location) if self.location else None}
         files = {"weights_sha256": WEIGHTS, "stream_sha256": STREAM, "summaries_sha256": SUMMARIES}
         return {key: file_hash(path) for key, name in files.items() if (path := self.location / name).exists()}
 
@@ -210,9 +210,19 @@ def read_metadata(root: Path) -> dict[str, Any]:
         metadata = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is not a JSON object: {error}") from error
-    if metadata.get(DECLARATION, {}).get("format_version", 0) > FORMAT_VERSION:
-        raise InputError(f"{root} was written by a later release of this package; upgrade to use it")
+    if DECLARATION in metadata:
+        check_format(metadata[DECLARATION], path)
+        if missing := [key for key in _DECLARED_KEYS if key not in metadata[DECLARATION]]:
+            raise InputError(f"{DECLARATION} in {path} lacks {', '.join(missing)}")
     return metadata
+
+
+def check_format(content: Any, path: Path) -> None:
+    """Refuse the ``content`` of one of this package's files unless this release can read it."""
+    if not isinstance(content, dict) or not isinstance(version := content.get("format_version", 0), int):
+        raise InputError(f"{path} is damaged: expected a mapping with a whole number as its format_version")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a later release of this package; upgrade to use it")
 
 
 def inference_config(root: Path) -> tuple[Path, dict[str, Any]]:

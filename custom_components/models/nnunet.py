@@ -63,7 +63,7 @@ class NNUNetModel(Model):
             raise InputError(f"plans.json or dataset.json in {root} is not as nnU-Net v2 writes it: {fault}") from None
         self.network.to(device).eval()
         if chosen != root and self.paths != _checkpoints(root, root, quiet=True):
-            self.stream = {}  # It is that of other weights.
+            self.stream = {}  # The saved state belongs to other weights.
 
     def _build(self, mirrors: bool) -> None:
         first = self.checkpoints[0]
@@ -98,7 +98,7 @@ class NNUNetModel(Model):
                 ) from None
             fold.load_state_dict({name: value.to(wanted[name].dtype) for name, value in weights.items()}, assign=True)
             self.network.network.append(fold)
-            # Only what the network does not hold is kept twice.
+            # None marks a weight that the network holds, to save memory.
             checkpoint["network_weights"] = {
                 name: None if _own_name(name) in wanted else value for name, value in stored.items()
             }
@@ -123,12 +123,9 @@ class NNUNetModel(Model):
     def write_description(self, folder: Path, template: Path, step: str) -> None:
         write_json(folder / "plans.json", self.plans)
         write_json(folder / "dataset.json", self._shared_dataset())
-        card = _CARD_START
-        if (earlier := self.location / _CARD).is_file() and (text := earlier.read_text(errors="replace")).startswith(
-            card
-        ):
-            card = text
-        write_text(folder / _CARD, f"{card}\n{step}\n")
+        earlier = self.location / _CARD
+        card = earlier.read_text(errors="replace") if earlier.is_file() else ""
+        write_text(folder / _CARD, f"{card if card.startswith(_CARD_START) else _CARD_START}\n{step}\n")
 
     def write_weights(self, folder: Path, weights: Mapping[str, torch.Tensor]) -> None:
         """Each fold's checkpoint, without its optimizer and its log."""

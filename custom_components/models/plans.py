@@ -51,18 +51,20 @@ class Plan:
         self.architecture = self.settings.get("architecture") or _earlier_architecture(self.settings)
 
     def network(self, in_channels: int, out_channels: int, batch_norm: bool = False) -> PlannedUNet:
-        """``batch_norm`` replaces the norm layers, as ``nnUNetTrainerBN`` does."""
+        """``batch_norm`` replaces other norm layers, as ``nnUNetTrainerBN`` does."""
         given = self.architecture["arch_kwargs"]
         is_residual = _IS_RESIDUAL[_supported("network", self.architecture["network_class_name"], _IS_RESIDUAL)]
         for key in given.keys() - _ARGUMENTS:
             if given[key]:
                 raise InputError(f"its network's argument {key} is not supported")
         _supported("convolution", given["conv_op"], ["Conv3d"])
-        norm = _NORMS["BatchNorm3d" if batch_norm else _supported("norm layer", given["norm_op"], _NORMS)]
+        if batch_norm and not str(given["norm_op"]).endswith("BatchNorm3d"):
+            given = given | {"norm_op": "BatchNorm3d", "norm_op_kwargs": {}}
+        norm = _NORMS[_supported("norm layer", given["norm_op"], _NORMS)]
         activation = _ACTIVATIONS[_supported("activation", given["nonlin"], _ACTIVATIONS)]
         layers = Layers(
             bool(given.get("conv_bias")),
-            functools.partial(norm, **({} if batch_norm else given.get("norm_op_kwargs") or {})),
+            functools.partial(norm, **given.get("norm_op_kwargs") or {}),
             functools.partial(activation, **given.get("nonlin_kwargs") or {}),
         )
         stages = _stages(given, "n_blocks_per_stage" if is_residual else "n_conv_per_stage")

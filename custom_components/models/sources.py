@@ -45,7 +45,7 @@ def load_model(
         network_def: the running config's, with any overrides. It applies if ``source_bundle`` is ``bundle_root``.
         nnunet_mirroring: False has an nnU-Net model skip the mirror images, as its ``--disable_tta`` does.
     """
-    roots, device = _places(source_bundle), pick_device(device)
+    roots, device = _model_paths(source_bundle), pick_device(device)
     if len(roots) > 1 and spatial_dims == 2:
         raise InputError("an ensemble is made of 3-D models, and this step needs one 2-D model")
     dims = 3 if len(roots) > 1 else spatial_dims
@@ -53,7 +53,7 @@ def load_model(
     return Ensemble(models) if len(models) > 1 else models[0]
 
 
-def _places(source_bundle: Any) -> list[Path]:
+def _model_paths(source_bundle: Any) -> list[Path]:
     """A command line leaves ``a,b`` and ``[a/b, c]`` as text."""
     if isinstance(source_bundle, str) and "," in source_bundle and not Path(source_bundle).expanduser().exists():
         source_bundle = [name.strip() for name in source_bundle.strip("[]").split(",")]
@@ -71,8 +71,11 @@ def _load(
     mirrors: bool,
 ) -> Model:
     results = results_folder(root)
-    metadata = {} if results else _checkpoint_metadata(root, bundle_root) if root.is_file() else read_metadata(root)
-    if spatial_dims not in (None, found := metadata.get(DECLARATION, {}).get("spatial_dims", 3)):
+    metadata = {}
+    if not results:
+        metadata = _checkpoint_metadata(root, bundle_root) if root.is_file() else read_metadata(root)
+    found = metadata.get(DECLARATION, {}).get("spatial_dims", 3)
+    if spatial_dims not in (None, found):
         raise InputError(f"{root} holds a {found}-D model, and this step needs a {spatial_dims}-D one")
     if results:
         return NNUNetModel(results, root, device, mirrors)

@@ -65,7 +65,7 @@ def model_to_train(
     is_plain_dynunet = isinstance(network, DynUNet) and not network.deep_supervision
     if is_plain_dynunet and (heads := min(extra_heads, len(network_def["strides"]) - 2)):
         network = build_network(network_def | {"deep_supervision": True, "deep_supr_num": heads})
-    _expect_background(network.to(device), outputs)
+    _initialise_head_bias(network.to(device), outputs)
 
     metadata[DECLARATION]["history"] = []
     if source_bundle is None:
@@ -83,9 +83,9 @@ def _size_rule(
         per_axis = [[stride] * len(size) if isinstance(stride, int) else stride for stride in strides]
         multiples = [math.prod(axis) for axis in zip(*per_axis, strict=True)]
         if any(side % multiple for side, multiple in zip(size, multiples, strict=True)):
-            raise InputError(f"size is {size}; this network needs multiples of {_plain(multiples)}")
+            raise InputError(f"size is {size}; this network needs multiples of {_size_multiple(multiples)}")
         if _failure(network, [2 * multiple for multiple in multiples], outputs) is None:
-            return _plain(multiples), fixed
+            return _size_multiple(multiples), fixed
     elif not fixed:
         common = math.gcd(*size, 64)
         for multiple in (n for n in (1, 2, 4, 8, 16, 32, 64) if min(common, 16) <= n <= common):
@@ -96,7 +96,7 @@ def _size_rule(
     return math.gcd(*size, 16), True
 
 
-def _plain(multiples: list[int]) -> int | list[int]:
+def _size_multiple(multiples: list[int]) -> int | list[int]:
     """One number if the axes agree, else one for each of a grid's three."""
     return multiples[0] if len(set(multiples)) == 1 else [*multiples, 1][:3]
 
@@ -114,7 +114,7 @@ def _failure(network: nn.Module, size: Sequence[int], outputs: int) -> str | Non
     return None if shape == [outputs, *size] else f"its output is {shape}, not {[outputs, *size]}"
 
 
-def _expect_background(network: nn.Module, outputs: int) -> None:
+def _initialise_head_bias(network: nn.Module, outputs: int) -> None:
     """Start the tumour's logits at its rarity, which spares training its slowest phase."""
     heads = [layer for layer in network.modules() if getattr(layer, "out_channels", None) == outputs]
     extra = [head.conv.conv for head in getattr(network, "deep_supervision_heads", ())]

@@ -1,5 +1,6 @@
 """Reading and writing results folders."""
 
+import copy
 import fractions
 import json
 
@@ -10,8 +11,9 @@ import torch
 from custom_components.cases import find_cases, read_scan
 from custom_components.errors import InputError
 from custom_components.models import load_model
+from custom_components.models.plans import Plan
 from custom_components.transforms import segment
-from tests.models.results import write_results
+from tests.models.results import PLANS, write_results
 from tests.support import BUNDLES, phantom, write_case
 
 
@@ -45,6 +47,14 @@ FAULTS = {
 def test_what_is_unsupported_is_refused_by_name(tmp_path, message):
     with pytest.raises(InputError, match=message):
         load_model(write_results(tmp_path, edit=FAULTS[message]))
+
+
+@pytest.mark.parametrize(("planned", "eps"), [("BatchNorm3d", 1e-3), ("InstanceNorm3d", 1e-5)])
+def test_batch_norm_has_the_plans_arguments_unless_the_trainer_put_it_there(planned, eps):
+    plans = copy.deepcopy(PLANS)
+    arguments(plans["configurations"]["base"]).update(norm_op=f"torch.nn.{planned}", norm_op_kwargs={"eps": 1e-3})
+    network = Plan(plans, "3d_fullres").network(4, 3, batch_norm=True)
+    assert {layer.eps for layer in network.modules() if isinstance(layer, torch.nn.BatchNorm3d)} == {eps}
 
 
 def test_a_wrong_folder_gets_a_hint(tmp_path):
