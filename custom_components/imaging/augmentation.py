@@ -102,7 +102,7 @@ def vary_acquisition(image: torch.Tensor, spacing: Spacing, rng: np.random.Gener
     for sequence, volume in zip(SEQUENCES, image, strict=True):
         brain = volume != 0
         for shift, probability, low, high, options in (
-            (shifts.misregistration, 0.1 * (sequence != "T1c" and volume.shape[2] > 1), 0, 2.5, {}),
+            (shifts.misregistration, 0.1 if sequence != "T1c" and volume.shape[2] > 1 else 0, 0, 2.5, {}),
             (shifts.weak_enhancement, 0.25 if sequence == "T1c" else 0.1, 0, 0.6, {}),
             (shifts.contrast, 0.4, -0.6, 0.6, {}),
             (shifts.bias_field, 0.4, 0, 0.25, {}),

@@ -6,13 +6,14 @@ a generator. Magnitude zero changes nothing.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 from torch.nn.functional import grid_sample
 
-from custom_components.errors import check_choice
+from custom_components.errors import InputError, check_choice
 from custom_components.imaging.resampling import axis_weights, resample, within_brain
 from custom_components.regions import SEQUENCES
 
@@ -129,8 +130,10 @@ class SiteShift:
         for name, magnitude in site.items():
             check_choice("shift", name, SHIFTS)
             self.magnitudes[name] = magnitude if isinstance(magnitude, Mapping) else dict.fromkeys(SEQUENCES, magnitude)
-            for sequence in self.magnitudes[name]:
+            for sequence, value in self.magnitudes[name].items():
                 check_choice("sequence", sequence, SEQUENCES)
+                if value is not None and not (isinstance(value, Real) and math.isfinite(value)):
+                    raise InputError(f"the shift {name} is {value!r}; give a number, or one for each sequence by name")
 
     def __call__(self, image: torch.Tensor, spacing: Spacing, seed: int) -> torch.Tensor:
         """Shift an image (4, X, Y, Z); ``seed`` draws this case's noise, field and movement."""

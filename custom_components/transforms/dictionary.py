@@ -45,10 +45,9 @@ class LoadCased(Transform):
         if allow_missing and not model_copes:
             raise InputError("allow_missing needs a model trained with sequence_dropout; this one does not declare it")
         self.allow_missing, self.sequence_order = allow_missing, sequence_order
-        names = (
-            accept_cases if isinstance(accept_cases, list | tuple) else [accept_cases, *str(accept_cases).split(",")]
-        )
-        self.accepted = set() if accept_cases is None else {str(name).strip() for name in names}
+        if accept_cases is not None and not isinstance(accept_cases, list | tuple):
+            accept_cases = [accept_cases, *str(accept_cases).split(",")]  # One name may hold a comma itself.
+        self.accepted = {str(name).strip() for name in accept_cases or ()}
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         case = data.get("case") or case_of(Path(data["image"]), data.get("sequence_order") or self.sequence_order)

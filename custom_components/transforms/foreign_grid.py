@@ -20,7 +20,7 @@ from custom_components.transforms.way_back import find_mapping
 #: The share of the brain that a crop may cut off. A tumour there would be missed.
 _MOST_UNSEEN = 0.01
 #: MONAI's transforms from here move no voxel, however much they change the values.
-_STAYING = transforms.NormalizeIntensityd.__module__
+_INTENSITY_MODULE = transforms.NormalizeIntensityd.__module__
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,8 @@ class ForeignGrid:
 
     def _apply(self, step: Callable[[Any], Any], data: Any) -> tuple[Any, np.ndarray]:
         """The result, and the matrix that takes the indices before to those after."""
-        name, stays = type(step).__name__, type(step).__module__ == _STAYING
-        before, affine = None if stays else _voxels(data["image"]).copy(), _affine(data["image"])
+        name, is_intensity = type(step).__name__, type(step).__module__ == _INTENSITY_MODULE
+        before, affine = None if is_intensity else _voxels(data["image"]).copy(), _affine(data["image"])
         data = transforms.apply_transform(step, data, lazy=False)
         image = data.get("image") if isinstance(data, dict) else None
         if not isinstance(image, torch.Tensor | np.ndarray) or image.ndim != 4 or len(image) != len(self.order):

@@ -118,7 +118,8 @@ class Grid:
         fixed: bool = False,
     ) -> None:
         numbers = [*size, *(side for side in spacing or () if side is not None)]
-        if {len(size), len(spacing or size)} != {3} or not all(isinstance(n, int | float) and n > 0 for n in numbers):
+        has_three_axes = len(size) == 3 and (spacing is None or len(spacing) == 3)
+        if not has_three_axes or not all(isinstance(n, int | float) and 0 < n < math.inf for n in numbers):
             raise InputError(f"size {size} and spacing {spacing} must each be three positive numbers")
         self.size = [int(side) for side in size]
         self.spacing = None if spacing is None else list(spacing)

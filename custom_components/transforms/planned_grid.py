@@ -33,7 +33,7 @@ class Interpolation(NamedTuple):
 
     def thick_axis(self, spacing: Sequence[float], new_spacing: Sequence[float]) -> int | None:
         for sides in (spacing, new_spacing):
-            if max(sides) / min(sides) > _ANISOTROPY if self.separate is None else self.separate:
+            if self.separate or (self.separate is None and max(sides) / min(sides) > _ANISOTROPY):
                 longest = [axis for axis, side in enumerate(sides) if side == max(sides)]
                 return longest[0] if len(longest) == 1 else None
         return None

@@ -121,11 +121,11 @@ class Adapter(Inferer):
         return self.source.state_dict()
 
     def state_dict(self) -> dict[str, Any]:
-        """The stream's state: with the source network, all that is needed to go on."""
+        """The stream's state: with the source network, all that is needed to resume."""
         return {"cases_seen": self.cases_seen} | {name: part.state_dict() for name, part in self._parts().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from ``state``. Call ``bind`` first."""
+        """Resume from ``state``. Call ``bind`` first."""
         self.cases_seen, self._fast_source = state["cases_seen"], None  # The state may hold the source's weights.
         for name, part in self._parts().items():
             saved = copy.deepcopy(state[name])

@@ -48,7 +48,7 @@ def correct(image: torch.Tensor, tumour: torch.Tensor, voxel_mm: float) -> torch
 
         if volume is not original:
             corrected = image.clone() if corrected is image else corrected
-            corrected[0, index] = _like(volume, original, original != background)
+            corrected[0, index] = _match_moments(volume, original, original != background)
     return corrected
 
 
@@ -107,6 +107,6 @@ def _local_mean(volume: torch.Tensor, weights: torch.Tensor, width: float) -> to
     return total / weight.clamp(min=1e-6)
 
 
-def _like(volume: torch.Tensor, original: torch.Tensor, brain: torch.Tensor) -> torch.Tensor:
+def _match_moments(volume: torch.Tensor, original: torch.Tensor, brain: torch.Tensor) -> torch.Tensor:
     (deviation, mean), (old_deviation, old_mean) = (torch.std_mean(part[brain]) for part in (volume, original))
     return torch.where(brain, (volume - mean) * (old_deviation / deviation) + old_mean, original)

@@ -55,12 +55,11 @@ class NormLayers:
             self.norms.eval()
 
     @torch.no_grad()
-    def follow(self, other: "NormLayers", decay: float, statistics: bool = True) -> None:
-        """Parameters ← decay·own + (1 − decay)·the other's, and the ``statistics`` are copied."""
+    def follow(self, other: "NormLayers", decay: float) -> None:
+        """Parameters ← decay·own + (1 − decay)·the other's, and the batch statistics are copied."""
         if own := list(self.norms.parameters()):
             get_ema_multi_avg_fn(decay)(own, list(other.norms.parameters()), None)
-        if statistics:
-            runtime.copy_buffers(other.norms, self.norms)
+        runtime.copy_buffers(other.norms, self.norms)
 
 
 @contextlib.contextmanager

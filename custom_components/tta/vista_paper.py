@@ -70,7 +70,9 @@ class VistaPaper(Adapter):
         seed: Natural = 0,
     ) -> None:
         super().__init__(episodic, seed)
-        self.steps, self.learning_rate, self.betas = steps, learning_rate, (betas[0], betas[1])
+        if len(betas) != 2 or not all(isinstance(beta, int | float) and 0 <= beta < 1 for beta in betas):
+            raise InputError(f"betas is {betas!r}; give two numbers from 0 to under 1, such as [0.9, 0.9999]")
+        self.steps, self.learning_rate, self.betas = steps, learning_rate, (float(betas[0]), float(betas[1]))
         self.lfccs, self.frequency_ratio = lfccs, frequency_ratio
         self.ugps, self.entropy_quantile, self.dilation = ugps, entropy_quantile, dilation_size(voxel_mm)
         self.pseudo_label_loss, self.confidence, self.negative_weight = pseudo_label_loss, confidence, negative_weight
@@ -144,15 +146,16 @@ class VistaPaper(Adapter):
             logits = self.student(image)
         with torch.enable_grad():
             if self.pseudo_label_loss:
-                pseudo_label = _descend(pseudo_label_loss(logits, anchor, kept, self.negative_weight))
+                pseudo_label = _backward(pseudo_label_loss(logits, anchor, kept, self.negative_weight))
             del logits
-            for view in views if self.consistency_loss else ():
-                loss = binary_cross_entropy_with_logits(self.student(view), anchor) / len(views)
-                consistency = consistency + _descend(loss, self.consistency_weight)
+            if self.consistency_loss:
+                for view in views:
+                    loss = binary_cross_entropy_with_logits(self.student(view), anchor) / len(views)
+                    consistency = consistency + _backward(loss, self.consistency_weight)
         self.optimizer.step()
         return torch.stack([pseudo_label, consistency])
 
 
-def _descend(loss: torch.Tensor, weight: float = 1.0) -> torch.Tensor:
+def _backward(loss: torch.Tensor, weight: float = 1.0) -> torch.Tensor:
     (weight * loss).backward()
     return loss.detach()

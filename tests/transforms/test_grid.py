@@ -74,7 +74,7 @@ def test_a_voxel_takes_the_innermost_region_that_claims_it(probabilities):
     assert to_levels(torch.tensor([probabilities])).item() == (3 if et else 2 if tc else 1 if wt else 0)
 
 
-@pytest.mark.parametrize(("size", "spacing"), [([8, 8], None), ([8, 8, 8], [1, 0, 1]), (8, None)])
+@pytest.mark.parametrize(("size", "spacing"), [([8, 8], None), ([8, 8, 8], [1, 0, 1]), ([8, 8, 8], []), (8, None)])
 def test_a_bad_grid_is_an_error(size, spacing):
     with pytest.raises(InputError, match="size"):
         Grid(size, spacing)

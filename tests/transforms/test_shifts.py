@@ -68,6 +68,12 @@ def test_an_unknown_shift_lists_the_choices():
         SiteShift({"nois": 1})
 
 
+@pytest.mark.parametrize("magnitude", ["high", [0.1, 0.2], float("nan"), {"T1": "high"}])
+def test_a_magnitude_must_be_a_number(magnitude):
+    with pytest.raises(InputError, match="the shift noise is"):
+        SiteShift({"noise": magnitude})
+
+
 def test_warping_moves_image_and_label_together():
     marked = torch.where(LEVELS > 0, 2.0, 1.0).expand(4, -1, -1, -1)
     image, levels = warp(marked, LEVELS[None], SPACING, rng(), degrees=30, zoom=1.25)

@@ -144,6 +144,8 @@ def test_none_is_the_network():
         ({"steps": 0}, "at least 1"),
         ({"mirrors": 4}, "between 0 and 3"),
         ({"lfccs": "maybe"}, "true or false"),
+        ({"method": "vista_paper", "betas": [0.9]}, "betas"),
+        ({"method": "vista_paper", "betas": [0.9, 1]}, "betas"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

@@ -56,14 +56,14 @@ class EATA(Tent):
             )
 
     def loss(self, logits: torch.Tensor) -> torch.Tensor | None:
-        entropy, chance = logit_entropy(logits), logits.detach().sigmoid()
+        entropy, probs = logit_entropy(logits), logits.detach().sigmoid()
         kept = entropy.detach() < ENTROPY_LIMIT
         if (mean := self.memory["mean"]) is not None:
-            lengths = torch.hypot(chance, 1 - chance) * math.hypot(mean, 1 - mean)
-            kept &= chance * mean + (1 - chance) * (1 - mean) < self.similarity * lengths
+            lengths = torch.hypot(probs, 1 - probs) * math.hypot(mean, 1 - mean)
+            kept &= probs * mean + (1 - probs) * (1 - mean) < self.similarity * lengths
         if not kept.any():
             return None
-        now, entropy = chance[kept].mean().item(), entropy[kept]
+        now, entropy = probs[kept].mean().item(), entropy[kept]
         self.memory["mean"] = now if mean is None else 0.9 * mean + 0.1 * now
         loss = ((ENTROPY_LIMIT - entropy.detach()).exp() * entropy).mean()
         if self.fisher is None:

@@ -60,9 +60,9 @@ class SmaRT(Adapter):
 
 
 def view_loss(logits: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    weights, chances = logits.new_tensor(_POSITIVE_WEIGHTS).view(-1, 1, 1, 1), logits.sigmoid()
-    overlap = 2 * (1 - dice(chances, mask).mean())
-    structure = 0.1 * integrity(chances[0, 2]) + connectivity(chances[0, 2])
+    weights, probs = logits.new_tensor(_POSITIVE_WEIGHTS).view(-1, 1, 1, 1), logits.sigmoid()
+    overlap = 2 * (1 - dice(probs, mask).mean())
+    structure = 0.1 * integrity(probs[0, 2]) + connectivity(probs[0, 2])
     return 3 * binary_cross_entropy_with_logits(logits, mask, pos_weight=weights) + overlap + structure
 
 

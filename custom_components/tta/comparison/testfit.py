@@ -48,10 +48,10 @@ class TestFit(Adapter):
         with torch.enable_grad():
             logits = forward(self.student, blurred)
         surest, least_sure = extreme_blends(logits.detach(), source)
-        chance = least_sure.sigmoid()
-        weights = (2 * chance - 1).abs() * (1 - (2 * logits.sigmoid() - 1).abs())
+        probs = least_sure.sigmoid()
+        weights = (2 * probs - 1).abs() * (1 - (2 * logits.sigmoid() - 1).abs())
         with torch.enable_grad():
-            descend(self.optimizer, binary_cross_entropy_with_logits(logits, (chance > 0.95).to(logits), weights))
+            descend(self.optimizer, binary_cross_entropy_with_logits(logits, (probs > 0.95).to(logits), weights))
         return Prediction(surest, source)
 
 
