@@ -1,4 +1,4 @@
-"""The statistics that norm layers take from their input, and lending a window's to a patch of it.
+"""The statistics that norm layers take from their input, and applying a window's to a patch of it.
 
 Instance and group norm make a network's answer depend on all that it is shown. On a patch around a tumour, such a
 network gives other logits than on the window that it was trained for. With the window's statistics it gives about
@@ -22,7 +22,8 @@ def channel_moments(maps: Tensor) -> tuple[Tensor, Tensor]:
     rows = maps.detach().movedim(1, -1)
     rows = rows.reshape(len(maps), -1, rows.shape[-2] * rows.shape[-1])
     total = rows.new_zeros(2, len(maps), rows.shape[2], dtype=torch.float64)
-    for part in rows.split(max(_CACHED_VALUES // rows.shape[2], 1), dim=1) if maps.is_cpu else [rows]:
+    parts = rows.split(max(_CACHED_VALUES // rows.shape[2], 1), dim=1) if maps.is_cpu else [rows]
+    for part in parts:
         part = part.to(torch.promote_types(part.dtype, torch.float32))
         total[0] += part.sum(dim=1)
         total[1] += part.square().sum(dim=1)
@@ -41,19 +42,20 @@ def spatial_norms(network: nn.Module) -> list[nn.Module]:
 
 
 @torch.no_grad()
-def measure(network: nn.Module, window: Tensor) -> Moments:
+def measure_moments(network: nn.Module, window: Tensor) -> Moments:
     """What the ``spatial_norms`` of ``network`` find in ``window``."""
     found: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+    layers = spatial_norms(network)
     with contextlib.ExitStack() as hooks:
-        for layer in (layers := spatial_norms(network)):
-            hooks.enter_context(layer.register_forward_pre_hook(lambda at, inputs: _note(found, at, inputs[0])))
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(lambda at, inputs: _record(found, at, inputs[0])))
         if layers:
             network(window)
     return found
 
 
 @contextlib.contextmanager
-def lending(moments: Moments) -> Iterator[None]:
+def using_moments(moments: Moments) -> Iterator[None]:
     """Within this, the layers normalise by ``moments``.
 
     As in batch renormalisation, a layer's own result is rescaled by constants, so its gradient still knows that
@@ -62,9 +64,9 @@ def lending(moments: Moments) -> Iterator[None]:
     own: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
     def correct(layer: Any, _: Any, output: Tensor) -> Tensor:
-        (mean, variance), (lent_mean, lent_variance) = own[layer], moments[layer]
-        ratio = ((variance + layer.eps) / (lent_variance + layer.eps)).sqrt()
-        offset = (mean - lent_mean) * (lent_variance + layer.eps).rsqrt()
+        (mean, variance), (new_mean, new_variance) = own[layer], moments[layer]
+        ratio = ((variance + layer.eps) / (new_variance + layer.eps)).sqrt()
+        offset = (mean - new_mean) * (new_variance + layer.eps).rsqrt()
         if layer.weight is not None:
             offset = offset * layer.weight + (1 - ratio) * layer.bias
         shape = (*ratio.shape, *[1] * (output.ndim - 2))
@@ -72,12 +74,12 @@ def lending(moments: Moments) -> Iterator[None]:
 
     with contextlib.ExitStack() as hooks:
         for layer in moments:
-            hooks.enter_context(layer.register_forward_pre_hook(lambda at, inputs: _note(own, at, inputs[0])))
+            hooks.enter_context(layer.register_forward_pre_hook(lambda at, inputs: _record(own, at, inputs[0])))
             hooks.enter_context(layer.register_forward_hook(correct))
         yield
 
 
-def _note(found: dict[nn.Module, tuple[Tensor, Tensor]], layer: nn.Module, maps: Tensor) -> None:
+def _record(found: dict[nn.Module, tuple[Tensor, Tensor]], layer: nn.Module, maps: Tensor) -> None:
     mean, variance = channel_moments(maps)
     if isinstance(layer, nn.GroupNorm):
         means, variances = (part.unflatten(1, (layer.num_groups, -1)) for part in (mean, variance))

@@ -127,8 +127,10 @@ def batch_statistics(network: nn.Module, run: Callable[[], Any]) -> Iterator[Non
     stored = {layer: (layer.running_mean, layer.running_var) for layer in layers if layer in found}
     try:
         for layer in stored:
-            layer.eval().running_mean, layer.running_var = found[layer]
+            layer.eval()
+            layer.running_mean, layer.running_var = found[layer]
         yield
     finally:
         for layer, statistics in stored.items():
-            layer.train().running_mean, layer.running_var = statistics
+            layer.train()
+            layer.running_mean, layer.running_var = statistics

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from custom_components import runtime
 from custom_components.errors import InputError, is_out_of_memory
-from custom_components.networks.moments import Moments, lending, measure, spatial_norms
+from custom_components.networks.moments import Moments, measure_moments, spatial_norms, using_moments
 from custom_components.networks.outputs import Outputs
 from custom_components.networks.windows import batch_statistics, pad_to, sample_windows, visit_windows
 from custom_components.regions import SEQUENCES, parse_sequence_order
@@ -102,11 +102,11 @@ class WrappedNetwork(nn.Module):
 
         logits: Any = 0
         # With several folds, one at a time is run again for the backward pass, unless statistics change till then.
-        is_repeated = len(self.folds) > 1 and not any(isinstance(one, _BatchNorm) for one in self.modules())
+        recompute = len(self.folds) > 1 and not any(isinstance(one, _BatchNorm) for one in self.modules())
         for fold in self.folds:
-            moments = measure(fold, runtime.channels_last(padded[around])) if sides != window else {}
+            moments = measure_moments(fold, runtime.channels_last(padded[around])) if sides != window else {}
             run = functools.partial(_run, fold, moments)
-            logits = logits + (checkpoint(run, padded[box], use_reentrant=False) if is_repeated else run(padded[box]))
+            logits = logits + (checkpoint(run, padded[box], use_reentrant=False) if recompute else run(padded[box]))
         shared = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(box[1:], inside[1:], strict=True)]
         return self.outputs.regions(logits / len(self.folds))[_within(box, shared)], _within(inside, shared)
 
@@ -163,7 +163,7 @@ class WrappedNetwork(nn.Module):
 
 
 def _run(network: nn.Module, moments: Moments, patch: Tensor) -> Tensor:
-    with lending(moments):
+    with using_moments(moments):
         return network(runtime.channels_last(patch)).to(patch.dtype)
 
 

@@ -51,13 +51,13 @@ def ugcs(
     ready: dict[int, np.ndarray] = {}
     picks = []
     for _ in range(count):
-        merit = _min_max(raw_scores[remaining]) if rescale_scores else scaled_once[remaining]
+        priority = _min_max(raw_scores[remaining]) if rescale_scores else scaled_once[remaining]
         is_first = np.isinf(nearest[0])
         if not is_first:
-            merit = alpha * _min_max(nearest[remaining]) + (1 - alpha) * merit
-        row = int(remaining[merit.argmax()])
+            priority = alpha * _min_max(nearest[remaining]) + (1 - alpha) * priority
+        row = int(remaining[priority.argmax()])
         if row not in ready:
-            leaders = remaining[np.argsort(-merit, kind="stable")[: 4 * _LOOKAHEAD]].tolist()
+            leaders = remaining[np.argsort(-priority, kind="stable")[: 4 * _LOOKAHEAD]].tolist()
             ready = {leader: ready[leader] for leader in leaders if leader in ready}
             missing = [leader for leader in leaders if leader not in ready][:_LOOKAHEAD]
             ready.update(zip(missing, map(np.copy, distances.to(features[missing])), strict=True))

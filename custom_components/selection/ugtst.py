@@ -40,8 +40,9 @@ class UGTSTSelector(Selector):
     def _choose(self, ranked: list[PoolSlice], earlier: list[PoolSlice], count: int) -> list[Choice]:
         candidates = ranked[: self.candidate_factor * count]
         points, free = self._stack("features", candidates), np.ones(len(candidates), dtype=bool)
-        for distances in cdist(cluster_centres(points, count, self.seed), points) if count < len(points) else ():
-            free[np.where(free, distances, np.inf).argmin()] = False
+        if count < len(points):
+            for distances in cdist(cluster_centres(points, count, self.seed), points):
+                free[np.where(free, distances, np.inf).argmin()] = False
         rows = np.sort(np.argsort(free, kind="stable")[:count])  # identical slices make too few clusters
         return super()._choose([candidates[row] for row in rows], earlier, count)
 

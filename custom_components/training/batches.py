@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from torch.nn.functional import pad
 from torch.utils.data import DataLoader
 
-from custom_components.arguments import Count, Fraction, checked
+from custom_components.arguments import Count, Fraction, Range, checked
 from custom_components.imaging.augmentation import (
     add_artefacts,
     displace,
@@ -23,6 +23,7 @@ from custom_components.imaging.augmentation import (
 from custom_components.imaging.resampling import z_score
 from custom_components.runtime import channels_last, one_ahead
 from custom_components.transforms import Grid
+from custom_components.tta.boxes import WHOLE, Box, box_at
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 
@@ -37,7 +38,7 @@ class AugmentedBatch:
         slices_per_case: for a 2-D network, how many axial slices to draw from each volume. Slices with tumour are
             three times as likely as the others.
         degrees: the largest rotation about each axis.
-        zoom: the largest scaling, either way.
+        zoom: the largest factor of scaling, either way.
         displace: the probability that a transplanted tumour is first rescaled and moved.
         artefacts: also bend the intensities, and add ghosting, ringing and thick slices in all sequences.
         second_dropout: the probability that a case which loses a sequence loses another.
@@ -52,7 +53,7 @@ class AugmentedBatch:
         transplant: Fraction = 0.3,
         slices_per_case: Count | None = None,
         degrees: float = 30.0,
-        zoom: float = 1.25,
+        zoom: Annotated[float, Range(1)] = 1.25,
         displace: Fraction = 0.0,
         artefacts: bool = False,
         second_dropout: Fraction = 0.0,
@@ -89,7 +90,7 @@ class AugmentedBatch:
         image = z_score(image)
         self._drop_sequences(image, rng)
         if not self.slices_per_case:
-            box = random_box(levels, self.patch, rng) if self.patch else (...,)
+            box = random_box(levels, self.patch, rng) if self.patch else WHOLE
             return image[box][None], levels[box][None]
         odds = (image.bool().any(dim=(0, 1, 2)) + 2.0 * levels.bool().any(dim=(0, 1, 2))).double().cpu().numpy() + 1e-6
         chosen = rng.choice(len(odds), min(self.slices_per_case, len(odds)), replace=False, p=odds / odds.sum())
@@ -123,7 +124,7 @@ class BatchesAhead:
         self._batches = self._batches or one_ahead(self._endless())
         return itertools.islice(self._batches, len(self))
 
-    def start_anew(self, epoch: int) -> Iterator[Pair]:
+    def restart(self, epoch: int) -> Iterator[Pair]:
         """Drop the batch that was made ahead, and give those of ``epoch`` and of all later ones."""
         if self._batches is not None:
             self._batches.close()
@@ -145,16 +146,12 @@ def fit(volumes: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
     return pad(volumes, [side for change in changes for side in (change // 2, change - change // 2)])
 
 
-def random_box(levels: torch.Tensor, size: Sequence[int], rng: np.random.Generator) -> tuple[Any, ...]:
+def random_box(levels: torch.Tensor, size: Sequence[int], rng: np.random.Generator) -> Box:
     """The index of a box of at most ``size`` in (1, X, Y, Z). Two times in three it is around a voxel of tumour."""
     tumour = levels[0].nonzero()
     on_tumour = len(tumour) and rng.random() < 2 / 3
     centre = tumour[int(rng.integers(len(tumour)))].tolist() if on_tumour else rng.integers(levels.shape[1:]).tolist()
-    box = []
-    for middle, side, whole in zip(centre, size, levels.shape[1:], strict=True):
-        start = max(min(middle - side // 2, whole - side), 0)
-        box.append(slice(start, start + side))
-    return (..., *box)
+    return box_at(centre, list(map(min, size, levels.shape[1:])), levels.shape[1:])
 
 
 def plain_batch(examples: Sequence[Mapping[str, Any]], device: torch.device, non_blocking: bool = False) -> Pair:

@@ -73,8 +73,8 @@ class SourceTrainer(SupervisedTrainer):
 
     def average_statistics(self, count: int) -> None:
         """Replace batch norm's running statistics by their mean over ``count`` further batches."""
-        batches = itertools.islice(self.batches.start_anew(self.state.epoch + 1), count)
-        update_bn(batches, _Through(self.inferer, self.replica))
+        batches = itertools.islice(self.batches.restart(self.state.epoch + 1), count)
+        update_bn(batches, _WithInferer(self.inferer, self.replica))
 
     def _clip(self, *_: Any) -> None:
         nn.utils.clip_grad_norm_(self.replica.parameters(), self.max_gradient_norm)
@@ -130,7 +130,7 @@ class _Inference(Inferer):
         return self.inferer(inputs, functools.partial(runtime.forward, network))
 
 
-class _Through(nn.Module):
+class _WithInferer(nn.Module):
     """A network that runs through an inferer, so that the inferer's precision covers it but not the augmentation."""
 
     def __init__(self, inferer: Inferer, network: nn.Module) -> None:

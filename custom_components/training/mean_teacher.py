@@ -1,20 +1,17 @@
 """Semi-supervised adaptation by Mean Teacher."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from custom_components import runtime
-from custom_components.arguments import Count, Fraction, Natural, Weight, checked
+from custom_components.arguments import Fraction, Natural, checked
 from custom_components.training.slice_learner import SliceLearner
 from custom_components.training.slice_views import cutmix, cutmix_boxes, strong_view, weak_view
-from custom_components.training.slices import SiteSlices
 
 
 def ramp(iteration: int, start: int) -> float:
@@ -36,10 +33,10 @@ class MeanTeacher(SliceLearner):
     views. The teacher starts as the student when λ leaves zero, and then is its moving average.
 
     Args:
-        unsupervised_weight: λ after its ramp. 0 is plain fine-tuning.
         ramp_start: the last iteration with λ = 0; a third of the run if that is earlier.
         confidence: the least teacher probability that counts.
         ema_decay: the share of itself that the teacher keeps in a step.
+        settings: those of ``SliceLearner``. ``unsupervised_weight`` is λ after its ramp; 0 is plain fine-tuning.
     """
 
     title = "Mean Teacher"
@@ -47,26 +44,15 @@ class MeanTeacher(SliceLearner):
     @checked
     def __init__(
         self,
-        device: torch.device,
-        network: nn.Module,
-        optimizer: torch.optim.Optimizer,
-        slices: SiteSlices,
-        max_iterations: Count,
-        pixel_mm: Weight,
-        unsupervised_weight: Weight = 1.0,
+        *args: Any,
         ramp_start: Natural = 200,
-        labelled_batch: Count = 4,
-        unlabelled_batch: Count = 12,
         confidence: Fraction = 0.95,
         ema_decay: Fraction = 0.996,
-        amp: bool = True,
-        handlers: Sequence[Any] = (),
-        hold_out: bool = False,
+        **settings: Any,
     ) -> None:
-        shared = (unsupervised_weight, labelled_batch, unlabelled_batch, amp, handlers, hold_out)
-        super().__init__(device, network, optimizer, slices, max_iterations, pixel_mm, *shared)
+        super().__init__(*args, **settings)
         self.teacher = copy.deepcopy(self.student).eval().requires_grad_(False)
-        self.ramp_start, self.confidence, self.ema_decay = min(ramp_start, max_iterations // 3), confidence, ema_decay
+        self.ramp_start, self.confidence, self.ema_decay = min(ramp_start, self.steps // 3), confidence, ema_decay
 
     def state_dict(self) -> Any:
         return super().state_dict() | {"teacher": self.teacher.state_dict()}

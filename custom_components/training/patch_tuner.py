@@ -16,7 +16,7 @@ from custom_components import runtime
 from custom_components.networks import WrappedNetwork
 from custom_components.training.fine_tuning import FineTuner
 from custom_components.training.hold_out import HoldOut
-from custom_components.training.patches import ADJACENT, PSEUDO_LABEL, ExampleStore, degrade, spots
+from custom_components.training.patches import ADJACENT, PSEUDO_LABEL, ExampleStore, degrade, draw_centre, patch_centres
 from custom_components.tta.boxes import side_near, with_context
 
 _ENOUGH_CASES = 12
@@ -109,7 +109,7 @@ class PatchTuner(FineTuner):
         if not isinstance(network, WrappedNetwork):
             return runtime.forward(network, image)[0].contiguous(), targets, drawn.trust
         with runtime.autocast(image):
-            logits, box = network.patch(image, self.examples.centre(spots(drawn), sides, rng), sides)
+            logits, box = network.patch(image, draw_centre(patch_centres(drawn), sides, rng), sides)
         return logits[0].contiguous(), targets[box], drawn.trust[box]
 
 
@@ -122,8 +122,8 @@ def masked_loss(logits: torch.Tensor, targets: torch.Tensor, mask: torch.Tensor)
     return errors / (len(logits) * weights.sum()).clamp(min=1) + 1 - dice.mean()
 
 
-def share_of_rate(cases: int) -> float:
-    """The share of the learning rate that so many cases can bear: √(cases / 12), and all of it from twelve on."""
+def rate_factor(cases: int) -> float:
+    """The factor on the learning rate for so many cases: √(cases / 12), and 1 from twelve on."""
     return math.sqrt(min(cases / _ENOUGH_CASES, 1))
 
 
@@ -145,7 +145,7 @@ def finest_layers(network: nn.Module, run: Callable[[], Any]) -> list[nn.Module]
     return [layer for layer in earlier if voxels[layer] == max(voxels.values())]
 
 
-def in_turn(rows: Sequence[int], count: int, rng: np.random.Generator) -> list[int]:
+def shuffled_cycle(rows: Sequence[int], count: int, rng: np.random.Generator) -> list[int]:
     """``count`` of ``rows``, going round them in one random order after another."""
     rounds = [rng.permutation(rows) for _ in range(count // len(rows) + 1)]
     return np.concatenate(rounds)[:count].tolist()

@@ -14,7 +14,8 @@ from custom_components.tta.teacher import brighten
 
 #: Where a voxel's target comes from. ``ADJACENT`` is a copy of the annotated voxel next to it.
 IGNORED, PSEUDO_LABEL, ADJACENT, ANNOTATED = 0, 1, 2, 3
-_SPOTS = 500
+_MOST_CENTRES = 500
+_SHARE_AT_TUMOUR = 0.8
 
 
 class Example(NamedTuple):
@@ -34,15 +35,13 @@ class Example(NamedTuple):
 class ExampleStore:
     """Keeps examples in temporary files, and reads only the patches, so memory does not grow with their number.
 
-    Args:
-        near_tumour: the share of patches that lie at the tumour; the others lie anywhere in the brain. In an annotated
-            case, all lie on an annotated slice.
+    Most patches lie at the tumour, and the others anywhere in the brain. In an annotated case, all lie on an annotated
+    slice.
     """
 
-    def __init__(self, near_tumour: float = 0.8) -> None:
-        self.near_tumour = near_tumour
+    def __init__(self) -> None:
         self.shapes: list[torch.Size] = []
-        self._spots: list[tuple[np.ndarray, np.ndarray]] = []
+        self._centres: list[tuple[np.ndarray, np.ndarray]] = []
         self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 
     def __enter__(self) -> "ExampleStore":
@@ -59,7 +58,7 @@ class ExampleStore:
         image, targets, trust = example
         packed = [image.half(), targets.mul(255).round().byte(), trust.byte()]
         torch.save([part.contiguous().cpu().clone() for part in packed], Path(self._folder.name, str(len(self))))
-        self._spots.append(spots(example))
+        self._centres.append(patch_centres(example))
         self.shapes.append(image.shape[1:])
         return len(self) - 1
 
@@ -70,24 +69,25 @@ class ExampleStore:
 
     def draw(self, row: int, sides: Sequence[int], device: torch.device, rng: np.random.Generator) -> Example:
         """A patch of ``sides`` voxels, mirrored at random."""
-        patch = self.read(row, box_at(self.centre(self._spots[row], sides, rng), sides, self.shapes[row]), device)
+        patch = self.read(row, box_at(draw_centre(self._centres[row], sides, rng), sides, self.shapes[row]), device)
         axes = [axis for axis in (1, 2, 3) if rng.random() < 0.5]
         return Example(*(part.flip(axes) for part in patch))
 
-    def centre(self, among: tuple[np.ndarray, np.ndarray], sides: Sequence[int], rng: np.random.Generator) -> list[int]:
-        """Where a patch of ``sides`` is to lie, given an example's ``spots``."""
-        chosen, reach = among[0 if rng.random() < self.near_tumour else 1], np.array(sides) // 5
-        return (rng.choice(chosen) + rng.integers(-reach, reach + 1)).tolist()
+
+def draw_centre(centres: tuple[np.ndarray, np.ndarray], sides: Sequence[int], rng: np.random.Generator) -> list[int]:
+    """Where a patch of ``sides`` is to lie, given an example's ``patch_centres``."""
+    chosen, reach = centres[0 if rng.random() < _SHARE_AT_TUMOUR else 1], np.array(sides) // 5
+    return (rng.choice(chosen) + rng.integers(-reach, reach + 1)).tolist()
 
 
-def spots(example: Example) -> tuple[np.ndarray, np.ndarray]:
+def patch_centres(example: Example) -> tuple[np.ndarray, np.ndarray]:
     """The indices of some of an example's most trusted voxels: in the tumour, and anywhere in the brain."""
     image, targets, trust = example
     best = (trust == trust.max())[0]
     brain = best & image.bool().any(dim=0)
     anywhere = brain if brain.any() else best
     tumour = anywhere & (targets[2] > 0.5)
-    return _spread(tumour if tumour.any() else anywhere), _spread(anywhere)
+    return _sample_voxels(tumour if tumour.any() else anywhere), _sample_voxels(anywhere)
 
 
 def degrade(image: torch.Tensor, strength: float, voxel_mm: float, rng: np.random.Generator) -> torch.Tensor:
@@ -101,8 +101,8 @@ def degrade(image: torch.Tensor, strength: float, voxel_mm: float, rng: np.rando
     return (image * gain.exp() + offset * image.std()) * brain
 
 
-def _spread(mask: torch.Tensor) -> np.ndarray:
+def _sample_voxels(mask: torch.Tensor) -> np.ndarray:
     """The indices of up to a few hundred of a mask's voxels, from all over it."""
     found = np.flatnonzero(mask.cpu().numpy())
-    chosen = np.random.default_rng(0).choice(found, min(len(found), _SPOTS), replace=False)
+    chosen = np.random.default_rng(0).choice(found, min(len(found), _MOST_CENTRES), replace=False)
     return np.column_stack(np.unravel_index(chosen, mask.shape))

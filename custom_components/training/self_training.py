@@ -12,7 +12,7 @@ from tqdm import tqdm
 from custom_components import runtime
 from custom_components.metrics import dice
 from custom_components.regions import activate, region_probabilities
-from custom_components.training.patch_tuner import PatchTuner, Recipe, in_turn, share_of_rate
+from custom_components.training.patch_tuner import PatchTuner, Recipe, rate_factor, shuffled_cycle
 from custom_components.training.patches import Example, ExampleStore
 from custom_components.tta import Vista
 from custom_components.tta.boxes import Box
@@ -76,9 +76,9 @@ def learn_site(
             return Learning()
         _label(adapter, earlier, min(fresh, MOST_CASES - fresh), examples, rng)
 
-        share, patch_mm = share_of_rate(len(examples)), None if adapter.whole_images else _PATCH_MM
+        share, patch_mm = rate_factor(len(examples)), None if adapter.whole_images else _PATCH_MM
         recipe = Recipe(share * adapter.learning_rate, adapter.voxel_mm, patch_mm, float(adapter.consistency_loss))
-        rows = in_turn(range(len(examples)), max(round(share * adapter.steps * fresh), 1), rng)
+        rows = shuffled_cycle(range(len(examples)), max(round(share * adapter.steps * fresh), 1), rng)
         start = adapter.source if adapter.student is None else adapter.student
         tuner = PatchTuner(start, examples, rows, recipe, int(rng.integers(2**32)), handlers)
         runtime.release_freed_memory()

@@ -14,7 +14,7 @@ from custom_components.metrics import Verdict
 from custom_components.training.fine_tuning import FineTuner
 from custom_components.training.hold_out import HoldOut, annotated_dice, choose_held_out
 from custom_components.training.losses import ClassLoss
-from custom_components.training.slice_views import moved
+from custom_components.training.slice_views import random_affine
 from custom_components.training.slices import SiteSlices
 
 
@@ -65,9 +65,10 @@ class SliceLearner(FineTuner):
         super().__init__(device, network, optimizer, max_iterations, handlers=handlers, hold_out=judging)
 
     def result(self) -> tuple[dict[str, torch.Tensor], Verdict | None]:
-        """The weights for the final masks: the student's, unless there is a verdict and it is for those before."""
+        """The weights for the final masks: the student's, or those it started with if the verdict prefers them."""
         verdict = self.hold_out.verdict(self.student) if self.hold_out else None
-        return self.start if verdict and not verdict.use_after else self.student.state_dict(), verdict
+        weights = self.start if verdict and not verdict.use_after else self.student.state_dict()
+        return weights, verdict
 
     @torch.no_grad()
     def _score(self, _: nn.Module) -> list[float]:
@@ -85,7 +86,7 @@ class SliceLearner(FineTuner):
             rows = rows[[self.slices.cases[row] not in self.held_out for row in rows]]
         rows = np.resize(rows, self.labelled_batch)
         images, levels = (self._send(part[rows]) for part in (self.slices.images, self.slices.levels))
-        return moved(images, levels, rng)
+        return random_affine(images, levels, rng)
 
     def _unlabelled(self, rng: np.random.Generator) -> torch.Tensor:
         """Slices without annotation, as they are."""

@@ -16,7 +16,7 @@ from custom_components.metrics import Verdict, judge
 from custom_components.regions import activate, region_probabilities, to_regions
 from custom_components.training.annotated import AnnotatedImage
 from custom_components.training.hold_out import HoldOut, annotated_dice, choose_held_out
-from custom_components.training.patch_tuner import PatchTuner, Recipe, in_turn, share_of_rate
+from custom_components.training.patch_tuner import PatchTuner, Recipe, rate_factor, shuffled_cycle
 from custom_components.training.patches import ADJACENT, ANNOTATED, IGNORED, PSEUDO_LABEL, Example, ExampleStore
 from custom_components.training.self_training import MOST_CASES, Lazy, sample
 from custom_components.tta.boxes import WHOLE
@@ -87,7 +87,7 @@ def learn_annotations(
         hold_out = HoldOut(network, lambda candidate: _score(candidate, examples, held_out), count, steps)
         rows = _schedule(count, held_out, len(examples), hold_out.until, steps, rng)
         patch_mm = None if whole_images else _PATCH_MM
-        recipe = Recipe(learning_rate * share_of_rate(count), voxel_mm, patch_mm, _DEGRADATION, _PSEUDO_WEIGHT)
+        recipe = Recipe(learning_rate * rate_factor(count), voxel_mm, patch_mm, _DEGRADATION, _PSEUDO_WEIGHT)
         tuner = PatchTuner(network, examples, rows, recipe, seed, handlers, hold_out)
         tuner.run()
         verdict = hold_out.verdict(tuner.network)
@@ -113,10 +113,10 @@ def _schedule(
 ) -> list[int]:
     """Each step's example. The first ``annotated`` have annotations; those held out catch up after step ``until``."""
     early = [row for row in range(annotated) if row not in held_out]
-    rows = in_turn(early, until, rng) + in_turn([*early, *held_out, *held_out], steps - until, rng)
+    rows = shuffled_cycle(early, until, rng) + shuffled_cycle([*early, *held_out, *held_out], steps - until, rng)
     if count := math.floor(_PSEUDO_STEPS * steps * (1 - annotated / examples)):
         places = np.linspace(0, steps, count, endpoint=False).astype(int)
-        for place, row in zip(places, in_turn(range(annotated, examples), count, rng), strict=True):
+        for place, row in zip(places, shuffled_cycle(range(annotated, examples), count, rng), strict=True):
             rows[place] = row
     return rows
 

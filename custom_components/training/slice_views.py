@@ -1,4 +1,4 @@
-"""The views of slices (N, 4, X, Y) that Mean Teacher trains on."""
+"""The views of slices (N, 4, X, Y) that a ``SliceLearner`` trains on."""
 
 import math
 
@@ -27,7 +27,9 @@ def strong_view(slices: torch.Tensor, pixel_mm: float, rng: np.random.Generator)
     return torch.stack([vary_acquisition(image[..., None], (pixel_mm,) * 3, rng)[..., 0] for image in slices])
 
 
-def moved(slices: torch.Tensor, levels: torch.Tensor, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
+def random_affine(
+    slices: torch.Tensor, levels: torch.Tensor, rng: np.random.Generator
+) -> tuple[torch.Tensor, torch.Tensor]:
     """Mirror each slice with its label at random, turn it by up to 20° and scale it by up to 15%."""
     count, _, rows, columns = slices.shape
     angle, zoom = np.radians(rng.uniform(-20, 20, count)), rng.uniform(0.85, 1.15, count)

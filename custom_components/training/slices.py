@@ -57,9 +57,8 @@ class SiteSlices:
             for index, plane in sorted(annotated.get(item["case"].name, {}).items()):
                 row = scan.geometry.axial_index(index) - scan.box[2].start
                 if 0 <= row < len(slices):
-                    on_grid = (
-                        item["placement"].of_slices(1).levels(torch.from_numpy(plane[scan.box[:2]].copy())[..., None])
-                    )
+                    in_box = torch.from_numpy(plane[scan.box[:2]].copy())[..., None]
+                    on_grid = item["placement"].of_slices(1).levels(in_box)
                     images.append(slices[row].clone())
                     levels.append(fit(on_grid[..., 0], size))
                     self.cases.append(item["case"].name)

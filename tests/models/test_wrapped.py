@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.functional import conv3d, instance_norm
 
 from custom_components.networks import WrappedNetwork, wrapped
-from custom_components.networks.moments import lending, measure
+from custom_components.networks.moments import measure_moments, using_moments
 from custom_components.networks.outputs import Outputs, level_logits, winning_regions
 from custom_components.networks.planned_unet import VolumeNorm
 from custom_components.regions import SEQUENCES, region_logits, to_levels
@@ -103,10 +103,10 @@ def test_of_too_many_windows_a_fair_sample_is_measured(monkeypatch):
 def test_a_patch_with_its_windows_statistics_gets_the_windows_logits(norm):
     network, window = pointwise(norm), uneven(12, 12, 8)
     box = (..., slice(0, 8), slice(0, 6), slice(None))
-    with lending(measure(network, window)):
-        lent = network(window[box])
-    torch.testing.assert_close(lent, network(window)[box], atol=1e-4, rtol=0)
-    assert not torch.allclose(network(window[box]), lent, atol=0.1)
+    with using_moments(measure_moments(network, window)):
+        logits_of_patch = network(window[box])
+    torch.testing.assert_close(logits_of_patch, network(window)[box], atol=1e-4, rtol=0)
+    assert not torch.allclose(network(window[box]), logits_of_patch, atol=0.1)
 
 
 @pytest.mark.parametrize("folds", [1, 2])

@@ -9,7 +9,7 @@ from ignite.engine import Events
 
 from custom_components.training import ClassLoss, MeanTeacher, RegionLoss
 from custom_components.training.mean_teacher import confident_cross_entropy, ramp
-from custom_components.training.slice_views import cutmix, cutmix_boxes, moved, strong_view
+from custom_components.training.slice_views import cutmix, cutmix_boxes, random_affine, strong_view
 
 
 def test_the_papers_schedule():
@@ -45,7 +45,7 @@ def test_views_keep_labels_in_place():
     levels = torch.zeros(6, 1, 32, 40, dtype=torch.uint8)
     levels[..., 6:14, 10:24] = 2
     images = (1.0 + levels).expand(6, 4, 32, 40)
-    turned, turned_levels = moved(images, levels, np.random.default_rng(0))
+    turned, turned_levels = random_affine(images, levels, np.random.default_rng(0))
     assert not torch.equal(turned_levels, levels)
     assert torch.equal(turned[:, :1] > 2, turned_levels == 2)
     outlined = images * levels

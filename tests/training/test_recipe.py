@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from custom_components.errors import InputError
 from custom_components.imaging.augmentation import add_artefacts, bend, displace
 from custom_components.training import AugmentedBatch, RegionLoss
 from custom_components.training.losses import supervised_loss
@@ -49,3 +50,8 @@ def test_two_sequences_can_be_dropped_from_a_patch():
     images, levels = augment([example] * 3, torch.device("cpu"), np.random.default_rng(0))
     assert (images.shape, levels.shape) == ((3, 4, 24, 24, 20), (3, 1, 24, 24, 20))
     assert images.flatten(2).any(dim=2).sum(dim=1).tolist() == [2, 2, 2]
+
+
+def test_zoom_is_a_factor_and_not_a_share():
+    with pytest.raises(InputError, match=r"zoom.*at least 1"):
+        AugmentedBatch(Grid([32] * 3), zoom=0.25)

@@ -196,10 +196,10 @@ def patches(values):
     return values.T.reshape(1, -1, 4, 4).repeat_interleave(2, dim=2).repeat_interleave(3, dim=3)
 
 
-def test_abd_replaces_the_least_sure_patch_by_the_likest_of_the_four_surest():
+def test_abd_replaces_the_least_sure_patch_by_the_nearest_of_the_four_surest():
     own, other = 5.0 * one_hot(torch.zeros(16).long(), 4), torch.zeros(16, 4)
     own[6] = torch.tensor([0, 0, 1.0, 0])
-    for place, level, logit in ((1, 0, 9), (2, 1, 8), (11, 2, 7), (12, 3, 6), (15, 2, 1)):  # 15 is likest, but unsure
+    for place, level, logit in ((1, 0, 9), (2, 1, 8), (11, 2, 7), (12, 3, 6), (15, 2, 1)):  # 15 is nearest, but unsure
         other[place, level] = logit
     assert patch_confidence(patches(own))[0, 6].item() == pytest.approx(math.e / (math.e + 3))
     numbers = torch.arange(16.0)[:, None]

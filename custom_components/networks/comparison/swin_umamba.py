@@ -47,7 +47,8 @@ class SwinUMamba(nn.Module):
         maps, y = [image, stem, *stages[:-1]], stages[-1]
         skips, scales = [widen(part) for widen, part in zip(self.skips, maps, strict=True)], list[Tensor]()
         for up in self.ups:
-            scales.insert(0, y := up(y, skips.pop()))
+            y = up(y, skips.pop())
+            scales.insert(0, y)
         scales[0] = self.refine(y)
         outputs = []
         for level in range(len(self.heads) if self.training else 1):

@@ -36,8 +36,8 @@ class Bottleneck(nn.Module):
         _, channels, height, width = x.shape
         query, key, value = (to_tokens(layer(x)) for layer in (self.query, self.key, self.value))
         spatial = x + self.gain * to_image(scaled_dot_product_attention(query, key, value, scale=1), height, width)
-        places = torch.broadcast_tensors(self.columns[:, None, :width], self.rows[:, :height, None])
-        maps = (x + torch.cat(places)).flatten(2)
+        positions = torch.broadcast_tensors(self.columns[:, None, :width], self.rows[:, :height, None])
+        maps = (x + torch.cat(positions)).flatten(2)
         mixed = scaled_dot_product_attention(maps, maps, maps, dropout_p=0.1 * self.training, scale=channels**-0.5)
         return spatial + mixed.unflatten(2, (height, width))
 

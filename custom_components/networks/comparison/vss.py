@@ -112,5 +112,6 @@ class VSSEncoder(nn.Module):
         inputs, outputs = [], []
         for merge, stage in zip(self.merges, self.stages, strict=True):
             inputs.append(merge(x))
-            outputs.append(x := stage(inputs[-1]))
+            x = stage(inputs[-1])
+            outputs.append(x)
         return inputs, outputs

@@ -41,15 +41,13 @@ def displace(maps: Tensor, places: Tensor, donor: Tensor, donor_places: Tensor) 
 
 
 def made_easier(view: Tensor, logits: Tensor, other_view: Tensor, other_logits: Tensor) -> Tensor:
-    """``view`` with its least sure patch replaced by the likest, by KL divergence, of the other view's four surest."""
-    places, candidates = (
-        patch_confidence(logits).argmin(dim=1),
-        patch_confidence(other_logits).topk(_CANDIDATES).indices,
-    )
+    """``view`` with its least sure patch replaced by the nearest, by KL divergence, of the other view's four surest."""
+    places = patch_confidence(logits).argmin(dim=1)
+    candidates = patch_confidence(other_logits).topk(_CANDIDATES).indices
     own = _patch_means(logits).log_softmax(dim=2).take_along_dim(places[:, None, None], dim=1)
     offered = _patch_means(other_logits).log_softmax(dim=2).take_along_dim(candidates[..., None], dim=1)
-    likest = (own.exp() * (own - offered)).sum(dim=2).argmin(dim=1, keepdim=True)
-    return displace(view, places, other_view, candidates.gather(1, likest)[:, 0])
+    nearest = (own.exp() * (own - offered)).sum(dim=2).argmin(dim=1, keepdim=True)
+    return displace(view, places, other_view, candidates.gather(1, nearest)[:, 0])
 
 
 class ABD(ComparisonLearner):
@@ -71,9 +69,8 @@ class ABD(ComparisonLearner):
         self._train_also(self.peer)
 
     def _cross_teaching(self, first: Tensor, second: Tensor) -> Tensor:
-        return self.dice(first, second.argmax(dim=1, keepdim=True)) + self.dice(
-            second, first.argmax(dim=1, keepdim=True)
-        )
+        first_mask, second_mask = first.argmax(dim=1, keepdim=True), second.argmax(dim=1, keepdim=True)
+        return self.dice(first, second_mask) + self.dice(second, first_mask)
 
     def _loss(self, rng: np.random.Generator) -> Tensor:
         images, levels = self._labelled(rng)
@@ -86,9 +83,9 @@ class ABD(ComparisonLearner):
 
         if self.state.iteration <= _SHARE_WITH_DISPLACED_LABELS * self.steps:
             chosen = self._send(torch.from_numpy(rng.random((count, 1, 1, 1)) < 0.5))
-            sureness = [patch_confidence(part[:count].detach()) for part in logits]
+            confidence = [patch_confidence(part[:count].detach()) for part in logits]
             for own, other in ((0, 1), (1, 0)):
-                view, places, donor_places = views[own][:count], sureness[own].argmax(1), sureness[other].argmin(1)
+                view, places, donor_places = views[own][:count], confidence[own].argmax(1), confidence[other].argmin(1)
                 harder = torch.where(chosen, displace(view, places, views[other][:count], donor_places), view)
                 labels = torch.where(chosen, displace(levels, places, levels, donor_places), levels)
                 loss = loss + self.supervised_loss(self._logits(networks[own], harder), labels)

@@ -30,7 +30,7 @@ class Decoder:
             return maps
 
         names = [name for name, layer in network.named_modules() if list(layer.parameters(recurse=False))]
-        with before(network.eval(), names, note):
+        with replacing_inputs(network.eval(), names, note):
             network(slices)
         if len(readers) < 2:
             raise InputError(
@@ -42,7 +42,7 @@ class Decoder:
 
 
 @contextlib.contextmanager
-def before(network: nn.Module, names: list[str], visit: Callable[[str, Tensor], Tensor]) -> Iterator[None]:
+def replacing_inputs(network: nn.Module, names: list[str], visit: Callable[[str, Tensor], Tensor]) -> Iterator[None]:
     """Within this, each named layer reads what ``visit`` makes of its name and its first input."""
     with contextlib.ExitStack() as hooks:
         for name in names:
@@ -62,7 +62,7 @@ def inputs_of(network: nn.Module, names: list[str]) -> Iterator[dict[str, Tensor
         maps[name] = read
         return read
 
-    with before(network, names, keep):
+    with replacing_inputs(network, names, keep):
         yield maps
 
 

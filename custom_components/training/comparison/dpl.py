@@ -16,14 +16,14 @@ from custom_components.training.comparison.decoder import Decoder, cropped, inpu
 from custom_components.training.slice_views import strong_view
 
 
-def agrees_with_prototypes(features: Tensor, chance: Tensor, labels: Tensor, steady: Tensor) -> Tensor:
+def agrees_with_prototypes(features: Tensor, probs: Tensor, labels: Tensor, stable: Tensor) -> Tensor:
     """Whether each pixel's ``features`` (N, D, X, Y) are nearer to the prototype of its label than to the other one.
 
-    A region's two prototypes are the mean features of the batch's ``steady`` pixels in it and outside it, weighted by
-    ``chance`` and by 1 − ``chance``; all three are (N, regions, X, Y). A prototype without pixels is infinitely far.
+    A region's two prototypes are the mean features of the batch's ``stable`` pixels in it and outside it, weighted by
+    ``probs`` and by 1 − ``probs``; all three are (N, regions, X, Y). A prototype without pixels is infinitely far.
     """
     distances = []
-    for weights in (chance * (steady & labels), (1 - chance) * (steady & ~labels)):
+    for weights in (probs * (stable & labels), (1 - probs) * (stable & ~labels)):
         total = weights.sum(dim=(0, 2, 3))
         prototypes = torch.einsum("nrxy,ndxy->rd", weights, features) / total[:, None].clamp(min=1e-12)
         squares = (features[:, None] - prototypes[..., None, None]).square().sum(dim=2)
@@ -71,9 +71,9 @@ class DPL(ComparisonLearner):
         rest = logits - cropped(head(features), logits)  # what a shortcut adds
         passes = (rest + cropped(head(dropout(features, self.dropout_rate)), logits) for _ in range(self.passes))
         draws = torch.stack([region_logits(drawn) for drawn in passes])
-        chance, steady = draws.sigmoid().mean(dim=0), (draws / 2).sigmoid().std(dim=0) < self.deviation
-        labels = chance > self.threshold
-        return labels, steady & agrees_with_prototypes(cropped(features, logits), chance, labels, steady)
+        probs, stable = draws.sigmoid().mean(dim=0), (draws / 2).sigmoid().std(dim=0) < self.deviation
+        labels = probs > self.threshold
+        return labels, stable & agrees_with_prototypes(cropped(features, logits), probs, labels, stable)
 
     def _loss(self, rng: np.random.Generator) -> Tensor:
         images = self._unlabelled(rng)

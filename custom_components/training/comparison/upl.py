@@ -11,7 +11,7 @@ from torch.nn.functional import dropout
 
 from custom_components.arguments import Fraction, checked
 from custom_components.training.comparison.base import ComparisonLearner
-from custom_components.training.comparison.decoder import Decoder, before
+from custom_components.training.comparison.decoder import Decoder, replacing_inputs
 
 #: The axes that each decoder's slices are mirrored along.
 _MIRRORS = ((), (2,), (3,), (2, 3))
@@ -55,7 +55,7 @@ class UPL(ComparisonLearner):
     def _probabilities(self, images: Tensor) -> Tensor:
         found = []
         for network, axes in zip(self.heads, _MIRRORS, strict=True):
-            with before(network, [self.first_layer], lambda _, maps: dropout(maps, self.dropout_rate)):
+            with replacing_inputs(network, [self.first_layer], lambda _, maps: dropout(maps, self.dropout_rate)):
                 found.append(self._logits(network, images.flip(axes)).flip(axes).softmax(dim=1))
         return torch.stack(found)
 

@@ -19,12 +19,12 @@ def pyramid_consistency(logits: Tensor) -> Tensor:
 
     p̄ is the scales' mean probability, D = KL(p̄ ‖ p) at each pixel, and v = exp(−D).
     """
-    log_chances = logits.log_softmax(dim=2)
-    chances = log_chances.exp()
-    mean = chances.mean(dim=0)
-    divergence = (mean * (mean.clamp(min=1e-12).log() - log_chances)).sum(dim=2, keepdim=True)
-    trust = (-divergence).exp()
-    rectified = (trust * (chances - mean).square()).flatten(1).mean(dim=1) / (trust.flatten(1).mean(dim=1) + 1e-8)
+    log_probs = logits.log_softmax(dim=2)
+    probs = log_probs.exp()
+    mean = probs.mean(dim=0)
+    divergence = (mean * (mean.clamp(min=1e-12).log() - log_probs)).sum(dim=2, keepdim=True)
+    weights = (-divergence).exp()
+    rectified = (weights * (probs - mean).square()).flatten(1).mean(dim=1) / (weights.flatten(1).mean(dim=1) + 1e-8)
     return rectified.mean() + divergence.mean()
 
 
