@@ -13,6 +13,7 @@ from PIL import Image
 from custom_components.reports import case_figure
 from custom_components.reports.links import for_parent
 from custom_components.sites import Site
+from custom_components.sites.prepared import PreparedScans
 from tests.support import ROOT, run, save, table, voxels
 
 SMALL = ROOT / "tests/stored/0.2.0/trained"
@@ -38,6 +39,14 @@ def test_each_plane_outlines_the_tumour_on_its_own_side():
         assert points.mean(axis=0) / len(panel) == pytest.approx([0.25, 0.25], abs=0.02)
         assert np.ptp(points, axis=0) / len(panel) == pytest.approx([0.245, 0.245], abs=0.02)
         assert not orange[tuple(points.mean(axis=0).astype(int))]
+
+
+def test_the_preparation_report_embeds_its_pictures(tmp_path):
+    store = PreparedScans(tmp_path)
+    store.save(store.new_record("case", facts={"sequences": {}, "reference": "T1c", "brain_ml": 1200}))
+    Image.new("RGB", (8, 8)).save(store.case_file("case", ".webp"))
+    store.write_views()
+    assert '<img src="data:image/webp;base64,' in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
