@@ -33,9 +33,7 @@ def pack(output_dir: Location, bundle: Any = None, name: str | None = None, over
         name: of the folder and the zip, for a single bundle; by default, the name in its metadata.
         overwrite: replace what was packed before under the same name.
     """
-    roots = paths("bundle", bundle) or [
-        SHIPPED / shipped for shipped in (*_MODELS, "site_adaptation", "scan_preparation")
-    ]
+    roots = paths("bundle", bundle) or [SHIPPED / one for one in (*_MODELS, "site_adaptation", "scan_preparation")]
     if other := [root for root in roots if results_folder(root) or (root / LISTING).is_file()]:
         raise InputError(f"{other[0]} is an nnU-Net model or an ensemble, not a MONAI bundle; share it as it is")
     names = [str(name or read_metadata(root).get("name", root.resolve().name)) for root in roots]
@@ -54,15 +52,15 @@ def pack(output_dir: Location, bundle: Any = None, name: str | None = None, over
 
 def _files(root: Path) -> dict[str, bytes]:
     """A bundle's content by relative path. MONAI's ``load`` reads only JSON configs, so those are added."""
-    metadata = read_metadata(root)
+    is_ours = DECLARATION in read_metadata(root)
     found = [path for pattern in (*PUBLIC, *_TENSORS) for path in sorted(root.glob(pattern))]
     files = {path.relative_to(root).as_posix(): path.read_bytes() for path in found}
     if (root / "configs" / "workflow.yaml").is_file():
         for name in _MODELS:
             files |= {f"{NESTED}/{name}/{path}": content for path, content in _files(companion(root, name)).items()}
-    elif metadata.get("name") != "scan_preparation":  # It has no network.
+    elif is_ours or _has_network(root):
         load_model(root)  # Weights that do not fit are not for sharing.
-        if DECLARATION not in metadata:
+        if not is_ours:
             path, config = inference_config(root)
             return files | {f"configs/{path.name}": foreign_config(path, config)}
     for name, text in stock_configs(root).items():
@@ -70,6 +68,10 @@ def _files(root: Path) -> dict[str, bytes]:
         if name in ("inference.yaml", "train.yaml"):
             files[f"configs/{Path(name).stem}.json"] = json.dumps(yaml.safe_load(text), indent=2).encode()
     return files
+
+
+def _has_network(root: Path) -> bool:
+    return (root / "models").is_dir() or not {"network_def", "network"}.isdisjoint(inference_config(root)[1])
 
 
 def _package() -> dict[str, bytes]:
@@ -93,13 +95,12 @@ def _zipped(name: str, files: dict[str, bytes]) -> bytes:
 
 
 def _check_free(folder: Path, files: dict[str, bytes], root: Path, overwrite: bool) -> None:
-    """Only an earlier pack is ever replaced, and unasked only by its like."""
+    """Only an earlier pack may be replaced, and one with other content only with ``overwrite``."""
     if folder.exists() and (root.resolve().is_relative_to(folder.resolve()) or not (folder / _PACKAGE.name).is_dir()):
         raise InputError(f"{folder} exists, and is not an earlier pack to replace; choose another output_dir or name")
     held = [path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
-    if extra := [
-        path for path in held if path.relative_to(folder).parts[0] not in {key.split("/")[0] for key in files}
-    ]:
+    top_level = {name.split("/")[0] for name in files}
+    if extra := [path for path in held if path.relative_to(folder).parts[0] not in top_level]:
         raise InputError(f"{extra[0]} is no part of this pack; move it away, or choose another output_dir")
     changed = [path for path in held if files.get(path.relative_to(folder).as_posix()) != path.read_bytes()]
     if _archive(folder).exists() and _archive(folder).read_bytes() != _zipped(folder.name, files):

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
 
 import monai.bundle
@@ -18,7 +20,7 @@ from custom_components.bundling import load_model
 from custom_components.bundling.pack import pack
 from custom_components.errors import InputError
 from custom_components.workflows.summarise import summarise
-from tests.support import BUNDLES, masks, run, weights
+from tests.support import BUNDLES, ROOT, masks, run, weights
 
 MODELS = ["source_unet", "vista_tta", "sfada_net", "rugs_selection"]
 
@@ -46,6 +48,9 @@ def test_the_metadata_has_what_its_schema_requires(packed, name):
     required = {"monai_version", "pytorch_version", "numpy_version", "task", "description", "authors", "copyright"}
     assert required <= metadata.keys()
     assert not any("custom" in package or "tumour" in package for package in metadata["required_packages_version"])
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    unlisted = {re.match(r"[\w-]+", line)[0] for line in dependencies} - metadata["required_packages_version"].keys()
+    assert unlisted == {"monai", "torch", "numpy", "flask", "waitress"}  # The last two serve the review page.
     fields = {"type", "format", "num_channels", "spatial_shape", "dtype", "value_range", "is_patch_data", "channel_def"}
     assert "image" in metadata["network_data_format"]["inputs"]
     assert "pred" in metadata["network_data_format"]["outputs"]
@@ -134,6 +139,13 @@ def test_packing_replaces_nothing_unasked(trained, tmp_path):
     for folder, message in (("shared", "no part of this pack"), ("mine", "not an earlier pack")):
         with pytest.raises(InputError, match=message):
             pack(folder, trained / "bundle", overwrite=True)
+
+
+def test_a_renamed_bundle_without_a_network_packs(tmp_path):
+    metadata = shutil.copytree(BUNDLES / "scan_preparation", tmp_path / "copy") / "configs/metadata.json"
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"name": "ours"}))
+    pack("shared", "copy")
+    assert (tmp_path / "shared/ours/configs/inference.json").is_file()
 
 
 def test_summaries_can_be_added_to_a_bundle(quick, phantoms, tmp_path):
