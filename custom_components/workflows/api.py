@@ -6,6 +6,7 @@ from monai.data import Dataset
 from monai.transforms import Compose
 
 from custom_components.arguments import Location
+from custom_components.errors import InputError
 from custom_components.models import Model
 from custom_components.sites import Cohort, RunFolder
 from custom_components.transforms import LoadCased, ToMaskd, ToNetworkGridd
@@ -31,6 +32,8 @@ def segment_site(
     Returns:
         The run: its ``site`` has the records, and its ``problems`` the refused cases.
     """
+    if method == "none" and settings:
+        raise InputError(f"segment_site has no setting {next(iter(settings))} with the method none")
     config = {"method": method, "output_scheme": "brats2023", "remove_specks": remove_specks, **settings}
     output = RunFolder(
         "segment_site", {"model": model, "data": cohort}, output_dir, redo=redo, config=config, grows=True

@@ -41,7 +41,7 @@ def prepare(config: dict[str, Any], may_grow: bool = True) -> ConfigParser:
         may_grow: False makes even a segmentation or a selection all or nothing, as a study's trial must be.
     """
     config = read_literals(config)
-    config |= {key: _protected(config[key]) for key in PLACES if key in config}
+    config |= {key: _restore_hashes(config[key]) for key in (*PLACES, "bundle_root") if key in config}
     check_keys(config)
     grows = may_grow and any(item.get("engine") in _GROWING for item in config["run"] if isinstance(item, dict))
     # MONAI resolves and instantiates what is in a dict, but not in a UserDict or an expression.
@@ -97,7 +97,7 @@ def stage_parser(
         raise InputError(f"there is no config {missing[0]}")
     parser = ConfigParser(ConfigParser.load_config_files(files))
     given = {key: value for key, value in {**settings, "bundle_root": bundle}.items() if value is not None}
-    given |= {key: _protected(str(value)) for key, value in given.items() if isinstance(value, Path)}
+    given |= {key: literal_path(str(value)) for key, value in given.items() if isinstance(value, Path)}
     try:
         parser.update(given)
     except (KeyError, IndexError, ValueError) as error:
@@ -113,13 +113,21 @@ def run_stage(bundle: Path, configs: Sequence[str], settings: Mapping[str, Any],
     return folder
 
 
-def _protected(place: Any) -> Any:
-    """MONAI turns every ``#`` in a text into ``::``, but leaves a ``Path`` alone."""
-    if isinstance(place, list):
-        return [_protected(item) for item in place]
-    if isinstance(place, str) and re.search("#|::", place) and not place.startswith(("@", "$", "%")):
-        return Path(place if "#" in place else place.replace("::", "#"))
-    return place
+def literal_path(value: Any) -> Any:
+    """A ``Path`` for a name with ``#`` or ``::``. In a string, MONAI's parser turns the first into the second."""
+    if isinstance(value, str) and re.search("#|::", value) and not value.startswith(("@", "$", "%")):
+        return Path(value)
+    return value
+
+
+def _restore_hashes(value: Any) -> Any:
+    """A string may have been parsed already, so its ``::`` are taken for ``#``, unless that very path exists."""
+    if isinstance(value, list):
+        return [_restore_hashes(item) for item in value]
+    path = literal_path(value)
+    if path is value or "#" in value or path.expanduser().exists():
+        return path
+    return Path(value.replace("::", "#"))
 
 
 def _references(value: Any) -> Iterator[str]:

@@ -11,8 +11,11 @@ import pytest
 import torch
 import yaml
 
+from custom_components.bundling import Cohort, load_model
+from custom_components.errors import InputError
 from custom_components.models.configs import stock_configs
-from tests.support import ROOT, config_files, masks, run, small_unet, weights, write_case
+from custom_components.workflows import segment_site
+from tests.support import BUNDLES, ROOT, config_files, masks, run, small_unet, weights, write_case
 
 
 def refusal(bundle="vista_tta", *configs, **overrides):
@@ -127,13 +130,23 @@ def test_the_default_folder_follows_the_place_and_the_settings_but_not_the_cases
     assert len(list(first.parent.iterdir())) == 3
 
 
-@pytest.mark.parametrize("name", ["res #2", "./res#2", "2024_01", "a,b", "1e3"])
+@pytest.mark.parametrize("name", ["res #2", "./res#2", "res::2", "2024_01", "a,b", "1e3"])
 def test_a_folders_name_is_taken_as_typed(quick, tmp_path, monkeypatch, name):
     settings = [f"--{key}={quick[key]}" for key in ("source_bundle", "dataset_dir")]
     arguments = ["run", "--config_file", *config_files("source_unet"), *settings, "--output_dir", name]
     monkeypatch.setattr(sys, "argv", ["monai.bundle", *arguments])
     runpy.run_module("monai.bundle", run_name="__main__")
     assert [path.name for path in tmp_path.iterdir()] == [name.removeprefix("./")]
+
+
+def test_an_existing_folder_with_two_colons_is_found(quick, phantoms, tmp_path):
+    run("source_unet", **quick | {"dataset_dir": shutil.copytree(phantoms, tmp_path / "scans::1")})
+    assert len(masks(tmp_path / "out")) == 3
+
+
+def test_python_callers_settings_are_not_ignored(phantoms):
+    with pytest.raises(InputError, match="output_scheme"):
+        segment_site(load_model(BUNDLES / "source_unet"), Cohort(phantoms), "out", output_scheme="brats2021")
 
 
 @pytest.mark.parametrize(
