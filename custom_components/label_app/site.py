@@ -14,7 +14,7 @@ from custom_components.annotation.returned import read_labels
 from custom_components.annotation.selection_file import unpack
 from custom_components.annotation.slicer import MARKER, NAME_THE_SEGMENTS
 from custom_components.annotation.viewers import slicer_position, write_sequence
-from custom_components.cases import read_label, read_scan, write_nifti
+from custom_components.cases import read_scan, write_nifti
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import decode, encode
@@ -24,6 +24,7 @@ from custom_components.label_app.training import TrainingStats
 from custom_components.regions import LEVELS, SEQUENCES, meaning_of
 from custom_components.sites import Cohort, Site
 from custom_components.sites.owned import STORE
+from custom_components.workflows.mask_facts import read_mask
 from custom_components.workflows.progress import watching
 from custom_components.workflows.stages import SHIPPED, run_stage
 
@@ -129,9 +130,7 @@ class ServedSite:
         case = self.cases[name]
         geometry, rounds = read_geometry(case), {item.round for item in self._handed_out() if item.case == name}
         files = (draft_path(self.path / "selection", name, number) for number in rounds)
-        levels = np.maximum.reduce(
-            [read_label(replace(case, label=file, label_scheme=SCHEME), geometry, is_predicted=True) for file in files]
-        )
+        levels = np.maximum.reduce([read_mask(file, SCHEME, case, geometry) for file in files])
         for index, plane in self.annotated(name).items():
             levels[..., geometry.axial_index(index)] = plane
         values = encode(levels, SCHEME)
@@ -163,9 +162,8 @@ class ServedSite:
             values = np.where(self._marker(name) & (values == MARKER_VALUE), 0, values)
             levels = decode(values, replace(case, label=path, label_scheme=SCHEME))
         scan = self._scan_key(name)
-        indices = [
-            item.slice for item in self._handed_out() if item.case == name and item.round <= (rounds or item.round)
-        ]
+        chosen = [item for item in self._handed_out() if item.case == name]
+        indices = [item.slice for item in chosen if rounds is None or item.round <= rounds]
         for index, plane in planes_of(levels, geometry, indices).items():
             self.kept.put(name, index, plane, scan)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from werkzeug.exceptions import Conflict, NotFound
 
-from custom_components.cases import Case, Geometry, read_label
+from custom_components.cases import Case, Geometry
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.values import clean
@@ -19,6 +19,7 @@ from custom_components.regions import SEQUENCES
 from custom_components.sites.reviews import subject
 from custom_components.sites.site import Record, Site
 from custom_components.sites.sources import images_of
+from custom_components.workflows.mask_facts import read_mask
 
 _TOP = 2**16 - 1
 _READING_4D = threading.Lock()
@@ -60,8 +61,7 @@ class ShownCase:
         if kind == "uncertainty":
             voxels = self._on_grid(*_read(self.maps[kind]), order=0)
         else:
-            labelled = replace(self.case, label=self.maps[kind], label_scheme=self.record["output_scheme"])
-            voxels = read_label(labelled, self.geometry, is_predicted=True)
+            voxels = read_mask(self.maps[kind], self.record["output_scheme"], self.case, self.geometry)
         if self.stage.content_hash(self.maps["mask"]) != mask_hash:
             raise Conflict("This case's mask has just changed. Open the case again.")
         start, cropped = _cropped(voxels)

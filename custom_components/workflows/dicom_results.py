@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 
-from custom_components.cases import Case, read_label
+from custom_components.cases import Case
 from custom_components.cases.checks import check_headers
 from custom_components.cases.reading import reference_sequence
 from custom_components.errors import CaseRefusedError
 from custom_components.files import read_json, write_bytes, write_json
 from custom_components.preparation.extra import require_extra
 from custom_components.sites.site import Record, Site
+from custom_components.workflows.mask_facts import read_mask
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def _update(site: Site, case: Case, record: Record) -> bool:
     grids = check_headers(case, allow_missing=True)
     reference = reference_sequence(grids)
     geometry = grids[reference]
-    levels = read_label(replace(case, label=mask, label_scheme=record["output_scheme"]), geometry, is_predicted=True)
+    levels = read_mask(mask, record["output_scheme"], case, geometry)
     files = dicom_results(Volume(levels, geometry.affine), case.dicom[reference].headers(), Origin(*origin))
     for name, content in zip(names, files, strict=True):
         if name in missing:

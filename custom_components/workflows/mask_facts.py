@@ -1,17 +1,24 @@
-"""What a case's record says of its mask: volumes, lesions, scores and a picture."""
+"""Reading a mask, and what a case's record says of it: volumes, lesions, scores and a picture."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
 
-from custom_components.cases import Case, Scan, read_label
+from custom_components.cases import Case, Geometry, Scan, read_label
 from custom_components.errors import CaseRefusedError
 from custom_components.metrics import count_lesions, score_regions
 from custom_components.regions import REGIONS
 from custom_components.reports import case_figure
+
+
+def read_mask(path: Path, scheme: str, case: Case, geometry: Geometry) -> np.ndarray:
+    """The levels of a model's mask or a draft, on the case's grid."""
+    return read_label(replace(case, label=path, label_scheme=scheme), geometry, is_predicted=True)
 
 
 def describes(record: Mapping[str, Any], contents: list[str]) -> bool:

@@ -24,7 +24,10 @@ def watching(watcher: Callable[[str, int, int], None]) -> Iterator[None]:
 
 
 class Progress:
-    """Counts an evaluator's cases, or a trainer's iterations over the whole run, from where it resumed."""
+    """Counts an evaluator's cases, or a trainer's iterations over the whole run, from where it resumed.
+
+    List it after any other handler of ``EXCEPTION_RAISED``: it re-raises the error, so later ones are not called.
+    """
 
     def __init__(self, label: str, unit: str) -> None:
         self.label, self.unit = label, unit
@@ -62,7 +65,7 @@ class Progress:
             self.bar.close()
 
     def _abort(self, engine: Engine, error: BaseException) -> None:
-        """End the bar's line before the error's message. Ignite leaves the raising to a handler of this event."""
+        """End the bar's line before the error's message. Ignite swallows an error that a handler does not raise."""
         if self.bar is not None:
             self.bar.close()
         raise error

@@ -4,7 +4,6 @@ import itertools
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from monai.inferers import Inferer
 from custom_components import distributed
 from custom_components.annotation import Annotations
 from custom_components.arguments import Location, checked
-from custom_components.cases import Case, Geometry, Scan, read_label, write_nifti
+from custom_components.cases import Case, Geometry, Scan, write_nifti
 from custom_components.cases.loading import load_cases
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.reading import read_geometry
@@ -41,7 +40,7 @@ from custom_components.workflows.adapted_bundle import AdaptedBundle
 from custom_components.workflows.case_results import CaseResults
 from custom_components.workflows.dicom_results import write_dicom_results
 from custom_components.workflows.evaluator import CaseEvaluator
-from custom_components.workflows.mask_facts import describes, mask_facts
+from custom_components.workflows.mask_facts import describes, mask_facts, read_mask
 from custom_components.workflows.progress import Progress
 from custom_components.workflows.resume import Resume
 
@@ -71,7 +70,7 @@ def segmentation(
     if template is not None:
         assert isinstance(inferer, Adapter)
         handlers.append(AdaptedBundle(output, template, model, inferer, method))
-    handlers += [Resume(output), Progress("segmenting", "case"), *val_handlers]
+    handlers += [Resume(output), *val_handlers, Progress("segmenting", "case")]
     return CaseEvaluator(model.device, dataset, model.network, inferer, postprocessing, handlers)
 
 
@@ -136,7 +135,7 @@ class SegmentationResults(CaseResults):
         """The record describes no file yet, so its figures and picture are made at the end."""
         geometry, scheme, source = read_geometry(case), record["output_scheme"], folder / _mask(case)
         try:
-            levels = read_label(replace(case, label=source, label_scheme=scheme), geometry, is_predicted=True)
+            levels = read_mask(source, scheme, case, geometry)
         except CaseRefusedError:  # Someone has replaced it with something else, so the network has to run.
             return
         if self.annotations:
@@ -221,7 +220,7 @@ class SegmentationResults(CaseResults):
 
     def _read_before(self, case: Case, scan: Scan, scheme: str) -> dict[str, np.ndarray]:
         try:
-            return {"before": _read_mask(self.site.case_file(case.name, ".before.nii.gz"), scheme, case, scan)}
+            return {"before": read_mask(self.site.case_file(case.name, ".before.nii.gz"), scheme, case, scan.geometry)}
         except CaseRefusedError:  # There is none, or someone has replaced it with something else.
             return {}
 
@@ -253,7 +252,7 @@ class SegmentationResults(CaseResults):
             scheme = record["output_scheme"]
             record["edited"] = None if now == record["mask"] else "its mask was edited; the figures are of that file"
             try:
-                after = _read_mask(self.site.path / _mask(case), scheme, case, scan)
+                after = read_mask(self.site.path / _mask(case), scheme, case, scan.geometry)
             except CaseRefusedError as error:
                 self.site.save(
                     record | {"edited": f"the figures are of the model's mask, not of the edited one: {error}"}
@@ -295,7 +294,7 @@ class SegmentationResults(CaseResults):
             logger.warning("Flagged, as their scans look wrong: %d cases, such as %s.", len(flagged), flagged[0])
         if doubtful := sum(row["review"] == "yes" for row in segmented):
             logger.info("%d of the %d masks need review; the report lists them first.", doubtful, len(segmented))
-        groups = (list(visits) for _, visits in itertools.groupby(segmented, lambda row: row["patient"] or id(row)))
+        groups = [list(own) for patient, own in itertools.groupby(segmented, lambda row: row["patient"]) if patient]
         output.write_report(
             "segmentation",
             self.title,
@@ -320,7 +319,3 @@ class SegmentationResults(CaseResults):
 
 def _mask(case: Case) -> str:
     return f"masks/{case.name}.nii.gz"
-
-
-def _read_mask(path: Path, scheme: str, case: Case, scan: Scan) -> np.ndarray:
-    return read_label(replace(case, label=path, label_scheme=scheme), scan.geometry, is_predicted=True)

@@ -5,7 +5,6 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from tqdm import tqdm
 from custom_components import annotation
 from custom_components.annotation import SelectedSlice, Selection
 from custom_components.arguments import Count, checked
-from custom_components.cases import SCHEMES, Case, read_label, write_nifti
+from custom_components.cases import SCHEMES, Case, write_nifti
 from custom_components.cases.loading import load_cases
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import encode
@@ -33,6 +32,7 @@ from custom_components.transforms import segment
 from custom_components.workflows.annotator_files import page_rows, write_workspace
 from custom_components.workflows.case_results import CaseResults
 from custom_components.workflows.evaluator import CaseEvaluator
+from custom_components.workflows.mask_facts import read_mask
 from custom_components.workflows.progress import Progress
 from custom_components.workflows.rounds import EarlierSelections
 
@@ -61,7 +61,7 @@ def selection(
         results: the keywords of ``SelectionResults``.
     """
     model: Model = output.inputs["model"]
-    handlers = [SelectionResults(output, output.cohort, **results), Progress("scoring", "case"), *val_handlers]
+    handlers = [SelectionResults(output, output.cohort, **results), *val_handlers, Progress("scoring", "case")]
     inferer = inferer if model.spatial_dims == 2 else model.inferer()
     return CaseEvaluator(model.device, dataset, model.network, inferer, None, handlers)
 
@@ -139,18 +139,17 @@ class SelectionResults(CaseResults):
         for name in pool.keys() - self.selector.summaries.keys():
             self.selector.add(name, torch.load(self.site.case_file(name, ".pt"), weights_only=True))
         self.selector.labelled |= set(self.earlier.pairs(pool))
-        for name in {item.case for item in self.earlier.slices if item.whole and item.is_of(pool.get(item.case))} & {
-            *pool
-        }:
+        whole = {item.case for item in self.earlier.slices if item.whole and item.is_of(pool.get(item.case))}
+        for name in whole & pool.keys():
             self.selector.labelled |= {(name, index) for index in self.selector.summaries[name]["slices"].tolist()}
 
         choices = self._choose(pool)
         if not choices and not self.earlier.slices:
             reason = "; ".join(f"{name}: {why}" for name, why in list((self.output.problems | flagged).items())[:3])
             raise InputError(f"no slice is left to choose: {reason or 'earlier_selections has them all'}")
-        is_ours = not self.site.is_edited("selection.csv")
+        ours = ["selection.json"] if self.site.is_edited("selection.csv") else ["selection.json", "selection.csv"]
         handed_out = annotation.add_round(self.site.path, self._draft(engine, choices, pool), self.scheme)
-        for name in ("selection.json", "selection.csv") if is_ours else ("selection.json",):
+        for name in ours:
             if (self.site.path / name).exists():
                 self.site.claim(name, file_hash(self.site.path / name))
         self._write_report(handed_out, flagged)
@@ -193,9 +192,9 @@ class SelectionResults(CaseResults):
             if "refusal" in data:
                 raise InputError(f"{data['case'].name} changed during the run: {data['refusal']}")
             case, geometry = data["case"], read_geometry(data["case"])
-            predicted = replace(case, label=self.site.case_file(case.name, ".nii.gz"), label_scheme="brats2023")
+            levels = read_mask(self.site.case_file(case.name, ".nii.gz"), "brats2023", case, geometry)
             indices = [choices[rank].slice for rank in ranks[case.name]]
-            planes = annotation.planes_of(read_label(predicted, geometry, is_predicted=True), geometry, indices)
+            planes = annotation.planes_of(levels, geometry, indices)
             name = annotation.draft_path(self.site.path, case.name, number).relative_to(self.site.path).as_posix()
             with self.site.writing(name) as path:
                 drafts = annotation.write_draft(path, planes, geometry, self.scheme)
@@ -210,9 +209,9 @@ class SelectionResults(CaseResults):
                     picture = slice_figure(image, geometry.spacing, planes[index][scan.box[:2]])
                     write_bytes(self.site.case_file(case.name, f".{index}.webp"), picture)
 
-        unwritten = set(self.site.listing("drafts"))
+        existing = set(self.site.listing("drafts"))
         annotation.write_label_names(self.site.path / "drafts", self.scheme)
-        for name in set(self.site.listing("drafts")) - unwritten:
+        for name in set(self.site.listing("drafts")) - existing:
             self.site.claim(name, file_hash(self.site.path / name))
         write_json(self.site.round_file(number, ".json"), pool)
         return [slices[rank] for rank in range(len(choices))]
