@@ -82,14 +82,15 @@ def _convert(name: str, value: Any, annotation: Any) -> Any:
             number = float(str(value))
             if math.isfinite(number) and number == annotation(number):
                 return annotation(value if isinstance(value, int) else number)
-        raise InputError(f"{name} is {value!r}; it must be a {'whole ' * (annotation is int)}number")
+        raise InputError(f"{name} is {value!r}; it must be a {'whole number' if annotation is int else 'number'}")
     return value
 
 
 def paths(name: str, value: Any) -> list[Path]:
     """A setting that is nothing, one path or a list of them."""
-    values = value if isinstance(value, list | tuple) else [] if value is None else [value]
-    return [_path(name, item) for item in values]
+    if isinstance(value, list | tuple):
+        return [_path(name, item) for item in value]
+    return [] if value is None else [_path(name, value)]
 
 
 def _path(name: str, value: Any) -> Path:

@@ -16,7 +16,7 @@ class InputError(ValueError):
 
 
 class CaseRefusedError(InputError):
-    """One case cannot be used. The other cases of a run go on."""
+    """One case cannot be used. The run continues with the others."""
 
 
 def check_choice(key: str, value: object, choices: Collection[str]) -> None:

@@ -50,7 +50,7 @@ def label(
         output_dir: holds the selection, the submitted labels and the adapted model. Give it again to continue.
         port: on 127.0.0.1.
         budget: a fraction of the slices that hold brain, or a count; by default one from each of up to 24 cases.
-        round: the number of the next round asks for it.
+        round: set to the next round's number to choose more slices.
         show: the sequence that the client displays, unless it asks for another.
         max_iterations: of training, unless the client sets it.
         slice_bundle: a 2-D model's bundle folder, to adapt that by Mean Teacher instead.

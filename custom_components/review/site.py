@@ -61,7 +61,8 @@ class ReviewedSite:
 
     def worklist(self) -> dict[str, Any]:
         """The rows of ``cases.csv``, in its order, with their reviews; and a chain's slices and verdict."""
-        stamp, cases, latest = self.status()["stamp"], self.scans.cases(), dict[str, tuple[Record, Site]]()
+        stamp, cases = self.status()["stamp"], self.scans.cases()
+        latest: dict[str, tuple[Record, Site]] = {}
         for stage in self.stages:
             for record in stage.records():
                 if _supersedes(record, latest.get(record["case"])):

@@ -85,7 +85,7 @@ class Export:
                 store.write_views(self.problems)
         records = [self._records[name] for name in (*current, *named)]
         if skipped := sum(record["status"] == "skipped" for record in records):
-            logger.info("%d examinations are no cases; %s lists their series.", skipped, store.path / SERIES_TABLE)
+            logger.info("%d examinations are not cases; %s lists their series.", skipped, store.path / SERIES_TABLE)
         if named:
             logger.info("Check the series, their alignment and the brain's outline in %s", store.path / "report.html")
         cases = [store.case_of(record) for record in records if record["status"] != "skipped"]

@@ -55,10 +55,8 @@ def migrate(site: Site, run: Mapping[str, Any], cases: Sequence[Case]) -> None:
                 "seconds": _number(row.get("seconds")),
             }
         )
-    if (
-        site.path.joinpath(stream := "bundle/state/stream.pt").exists()
-        and file_hash(site.path / stream) == files[stream]
-    ):
+    stream = "bundle/state/stream.pt"
+    if (site.path / stream).exists() and file_hash(site.path / stream) == files.get(stream):
         state = torch.load(site.path / stream, "cpu", weights_only=True)["state"]
         write_tensors(stream_path(site, run), {"engine": {"steps": 0, "studied": [], "inferer": state}})
 

@@ -178,8 +178,8 @@ class PreparedScans(Site):
                 | (corrections[row["series"]]._asdict() if row["series"] in corrections else {})
                 for row in record.get("series", [])
             ]
-        others = [name for name in problems or {} if self.record(name) is None]
-        unrecorded = [{"case": name, "status": "refused", "message": (problems or {})[name]} for name in others]
+        others = {name: reason for name, reason in (problems or {}).items() if self.record(name) is None}
+        unrecorded = [{"case": name, "status": "refused", "message": reason} for name, reason in others.items()]
         with self.writing("cases.csv") as path:
             write_table(path, ("case", "status", "message", "patient", "visit"), records + unrecorded)
         if rows := [row for record in records for row in record["series"]]:

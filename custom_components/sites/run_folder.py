@@ -116,7 +116,7 @@ class RunFolder:
         earlier = self._earlier_run(is_stage)
         if self._is_finished(earlier, is_stage):
             return
-        self._continue(earlier)
+        self._set_generation(earlier)
         if not self.has_stages:
             unseen = [case for case in self.cohort.cases if not (self.grows and self.site.current(case))]
             self.cohort.announce_problems(unseen, self.record["settings"].get("allow_missing", False))
@@ -161,17 +161,17 @@ class RunFolder:
             write_report(path, page, title=title, record=self.record, problems=self.problems, unused=unused, **content)
 
     def _default_path(self) -> Path:
-        """A growing site's folder follows the place of its scans, so that the same command finds it again."""
+        """A growing site's folder is named after the path of its scans, so that the same command finds it again."""
         parent = Path("outputs", self.record["bundle"])
         if not self.grows or self.cohort.is_phantoms:
             return parent / self.fingerprint
-        place = self.cohort.location.resolve()
-        self.record["home"] = home = digest([self.fingerprint, str(place)])
-        for file in (
-            sorted(parent.glob("*/run.json"), key=lambda file: -file.stat().st_mtime) if self.has_stages else ()
-        ):
+        scans = self.cohort.location.resolve()
+        self.record["home"] = home = digest([self.fingerprint, str(scans)])
+        if not self.has_stages:
+            return parent / home
+        for file in sorted(parent.glob("*/run.json"), key=lambda file: -file.stat().st_mtime):
             run = _read_run(file)  # A chain of format 1 may be waiting under another name.
-            is_older = run.get("format_version") == 1 and Path(run["settings"]["dataset_dir"] or "").resolve() == place
+            is_older = run.get("format_version") == 1 and Path(run["settings"]["dataset_dir"] or "").resolve() == scans
             if run.get("home") == home or is_older:
                 return file.parent
         return parent / home
@@ -236,17 +236,19 @@ class RunFolder:
         is_same = (earlier.get("fingerprint"), earlier.get("status")) == (self.fingerprint, "running")
         return is_same and (not self.grows or earlier.get("request") == self.record["request"])
 
-    def _continue(self, earlier: Mapping[str, Any]) -> None:
+    def _set_generation(self, earlier: Mapping[str, Any]) -> None:
         """Each request to redo starts a generation; the records of earlier ones are then out of date."""
-        self.record["generation"] = earlier.get("generation", 0) + (self.redo and not self._resumes(earlier))
+        self.record["generation"] = earlier.get("generation", 0)
+        if self.redo and not self._resumes(earlier):
+            self.record["generation"] += 1
 
     def _run(self, engine: Any, earlier: Mapping[str, Any]) -> None:
         started = time.monotonic()
-        self._continue(earlier)
+        self._set_generation(earlier)
         if earlier.get("format_version") == 1:
             migrate(self.site, earlier, self.cohort.cases)
-        is_cut_short = earlier and earlier["fingerprint"] is None
-        if not self._resumes(earlier) and (self.overwrite or is_cut_short or not self.grows):
+        was_clearing = earlier and earlier["fingerprint"] is None
+        if not self._resumes(earlier) and (self.overwrite or was_clearing or not self.grows):
             self._clear()
         write_json(self.path / "run.json", self.record)
         if self.grows:

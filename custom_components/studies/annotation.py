@@ -88,7 +88,9 @@ class AnnotationDesign:
             raise InputError(f"the method {settings['method']} is for a 2-D model; give one as slice_bundle")
         check_choice("method", settings["method"], [*(_BOUNDS if by_slices else _VOLUME_BOUNDS), *SELECTORS])
         for key in settings:
-            check_choice("a method's setting", key.partition("#")[0], {"method", "backbone", *_STAGES, *self.defaults})
+            check_choice(
+                "a method's setting", key.partition("#")[0], sorted({"method", "backbone", *_STAGES, *self.defaults})
+            )
         if backbone := settings.get("backbone"):
             if self.source_dir is None and not self.cohort.is_phantoms:
                 raise InputError(f"the backbone {backbone} has to be trained first; give labelled cases as source_dir")

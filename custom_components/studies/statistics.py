@@ -42,11 +42,8 @@ def compare(
         dice, estimates = _means(own, "dice"), _means(own, "reliability")
         gains = {key: value - baseline[key] for key, value in dice.items() if key in baseline}
         entry = {"method": method, "cases": len(_by_case(dice)), "seeds": len({row["seed"] for row in own})}
-        entry |= zip(
-            ("dice", "dice_low", "dice_high"),
-            (end and min(max(end, 0), 1) for end in interval(_by_case(dice))),
-            strict=True,
-        )
+        for column, value in zip(("dice", "dice_low", "dice_high"), interval(_by_case(dice)), strict=True):
+            entry[column] = None if value is None else min(max(value, 0), 1)
         if gains:
             entry |= zip(("gain", "gain_low", "gain_high"), interval(_by_case(gains)), strict=True)
         entry |= {"worst_gain": min(gains.values(), default=None), "seconds": seconds[method]}

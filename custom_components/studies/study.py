@@ -34,7 +34,7 @@ class Trial(NamedTuple):
     pool: Sequence[str]
     test: Sequence[str]
     folder: Path
-    prepared_dir: Path | None = None
+    prepared_dir: Path
 
 
 class Design(Protocol):
@@ -127,9 +127,8 @@ class Study:
         safe = re.sub(r"[^\w.-]", "_", label).strip(".")
         name = safe if safe == label else f"{safe}-{zlib.crc32(ascii(label).encode()):08x}"
         folder = self.output.path / "trials" / f"{name}_seed{seed}_fold{fold}of{self.folds}"
-        return Trial(
-            self.methods[label], seed, sorted(set(names) - set(test) or names), test, folder, self.cohort.prepared_dir
-        )
+        pool = names if self.folds == 1 else set(names) - set(test)
+        return Trial(self.methods[label], seed, sorted(pool), test, folder, self.cohort.prepared_dir)
 
 
 def _scores(folder: Path) -> list[dict[str, Any]]:

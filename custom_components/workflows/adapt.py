@@ -82,7 +82,8 @@ class FineTuning:
 
     def _tune(self, index: int, refusals: dict[str, str]) -> Tuned:
         model, cases, transform = self.model.members[index], self.dataset.data, self.dataset.transform
-        with_planes, without = ([case for case in cases if (case.name in self.planes) == has] for has in (True, False))
+        with_planes = [case for case in cases if case.name in self.planes]
+        without = [case for case in cases if case.name not in self.planes]
         annotated = Learnable(with_planes, transform, functools.partial(self._placed, index))
         others = Learnable(without, transform, lambda data: self.model.views(data)[index][0])
         handlers = [*self.handlers[index], Progress("fine-tuning", "step")]

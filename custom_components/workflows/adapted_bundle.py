@@ -54,7 +54,8 @@ class AdaptedBundle:
         if not learners:
             return
         keys = [(case, self.output.site.scan_key(case)) for case in self.output.cohort.cases if not case.problem]
-        new, earlier = ([case for case, key in keys if (key in engine.studied) == seen] for seen in (False, True))
+        new = [case for case, key in keys if key not in engine.studied]
+        earlier = [case for case, key in keys if key in engine.studied]
         if not new:
             return
         logger.info("Learning from the site's %d new cases, without labels.", len(new))

@@ -162,11 +162,8 @@ class SiteAdaptation:
         bundle, config, own = self.stages[name]
         if bundle == "sfada_net":
             settings["nnunet_mirroring"] = None
-        return (
-            companion(self.root, bundle),
-            [config],
-            {**self.shared, **own, **settings, "output_dir": self.path / name},
-        )
+        settings = {**self.shared, **own, **settings, "output_dir": self.path / name}
+        return companion(self.root, bundle), [config], settings
 
     def _run(self, name: str, **settings: Any) -> None:
         logger.info("Stage %d of %d: %s", list(self.stages).index(name) + 1, len(self.stages), name)

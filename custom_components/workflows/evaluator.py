@@ -87,7 +87,7 @@ class CaseEvaluator(SupervisedEvaluator):
 
     def _iteration(self, engine: Any, batchdata: Any) -> Any:
         (data,) = batchdata
-        adapter, place = self.adapter, self.adapter.cases_seen
+        adapter, seen = self.adapter, self.adapter.cases_seen
         learns = adapter.is_stream and not data["scan"].flags
         before = copy.deepcopy(adapter.state_dict()) if adapter.is_stream and not learns else None
         prediction = adapter.predict(data["image"][None].to(self.state.device), self.network)
@@ -95,7 +95,7 @@ class CaseEvaluator(SupervisedEvaluator):
             adapter.load_state_dict(before)
         elif not learns:  # Its random draws then do not depend on which other cases there are.
             for one in (adapter, *adapter.members):
-                one.cases_seen = place
+                one.cases_seen = seen
         if not prediction.logits.sum().isfinite():
             raise InputError(f"the network's output for {data['case'].name} is not finite")
         self.steps += learns

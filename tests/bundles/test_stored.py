@@ -20,7 +20,7 @@ def test_an_adapted_bundle_gives_its_masks(stored, phantoms, tmp_path):
 
 
 @every_release
-def test_its_stream_goes_on_through_its_own_config_and_through_todays(stored, phantoms, tmp_path):
+def test_its_stream_resumes_through_its_own_config_and_through_todays(stored, phantoms, tmp_path):
     run(stored / "adapted", "inference", "evaluate", dataset_dir=phantoms, output_dir="own")
     run("vista_tta", dataset_dir=phantoms, source_bundle=stored / "adapted", output_dir="new")
     torch.testing.assert_close(weights(tmp_path / "own/bundle"), weights(tmp_path / "new/bundle"), rtol=0, atol=0)

@@ -5,14 +5,14 @@ output_dir: null               # default: a folder in outputs/rugs_selection
 source_bundle: "@bundle_root"  # the model: a bundle, an nnU-Net results folder, or a list of them
 nnunet_mirroring: null         # false: an nnU-Net model skips its mirror images, and is up to 8 times as fast
 budget: null                   # a fraction of the slices, a count, or all; default: 0.05, or with a 3-D model one a case
-round: null                    # the number of the next round asks for it
+round: null                    # set to the next round's number to choose more slices
 method: rugs                   # rugs, rugs_paper, rua, random, least_confidence, entropy, coreset, stdr or ugtst
 earlier_selections: null       # selections in other folders to keep away from
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 output_scheme: brats2023       # the values written in the drafts
 remove_specks: null            # false keeps the small parts that the model doubts, as the papers do
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
-allow_missing: false           # segment a case that lacks one sequence, if the model copes
+allow_missing: false           # segment a case that lacks one sequence, if the model supports that
 accept_cases: null             # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null            # for experiments: shift the scans first, as at low_field, thick, noisy, ...
 overwrite: false               # start afresh in output_dir; files that you edited or added are kept

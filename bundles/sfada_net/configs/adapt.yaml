@@ -13,7 +13,7 @@ verdict: true                  # check on held-out cases, and keep the better mo
 amp: true                      # mixed precision, on a GPU
 label_scheme: null             # what label values mean; default: from dataset.json, or names and values
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
-allow_missing: false           # segment a case that lacks one sequence, if the model copes
+allow_missing: false           # segment a case that lacks one sequence, if the model supports that
 accept_cases: null             # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null            # for experiments: shift the scans first, as at low_field, thick, noisy, ...
 overwrite: false               # start afresh in output_dir; files that you edited or added are kept

@@ -10,7 +10,7 @@ slices_per_case: 8     # slices drawn from each
 learning_rate: 0.002   # at its peak
 warm_up: 0.02          # the share of the run over which it rises
 val_interval: 10       # epochs between validations
-sequence_dropout: 0.1  # how often a case loses one sequence; above 0 the model declares that it copes
+sequence_dropout: 0.1  # how often a case loses one sequence; above 0 the model declares support for that
 spacing: [2, 2, null]  # the network's grid, in mm; null keeps the scan's own slices
 size: [80, 96, 1]      # the least size of a slice
 amp: true              # mixed precision, on a GPU

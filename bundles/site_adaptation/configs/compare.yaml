@@ -14,7 +14,7 @@ max_epochs: null          # of training, for target_only and for backbones; defa
 source_dir: null          # labelled cases of the source, for the methods that have a backbone to train
 label_scheme: null        # what label values mean; default: from dataset.json, or names and values
 sequence_order: null      # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
-allow_missing: false      # use a case that lacks one sequence, if the model copes
+allow_missing: false      # use a case that lacks one sequence, if the model supports that
 accept_cases: null        # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null       # for experiments: shift the scans first, as at low_field, thick, noisy, ...
 overwrite: false          # repeat what is finished, and replace the results in output_dir

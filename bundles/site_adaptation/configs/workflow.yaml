@@ -10,14 +10,14 @@ slice_bundle: null        # a 2-D model's folder, such as sfada_net: adapt that 
 method: vista             # the test-time adaptation
 selector: rugs            # any method of rugs_selection
 budget: null              # a fraction of the slices, a count, or all; default: one a case, or with slice_bundle 0.05
-round: null               # the number of the next round asks for it
+round: null               # set to the next round's number to choose more slices
 max_iterations: null      # of adaptation on the annotations; default: that of adapt.yaml
 unsupervised_weight: null # of Mean Teacher, with slice_bundle
 output_scheme: brats2023  # the values written in masks and drafts
 remove_specks: null       # false keeps the small parts that the model doubts, as the papers do
 label_scheme: null        # what label values mean; default: from dataset.json, or names and values
 sequence_order: null      # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
-allow_missing: false      # use a case that lacks one sequence, if the model copes
+allow_missing: false      # use a case that lacks one sequence, if the model supports that
 accept_cases: null        # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null       # for experiments: shift the scans first, as at low_field, thick, noisy, ...
 overwrite: false          # start afresh in output_dir; files that you edited or added are kept

@@ -8,7 +8,7 @@ label_scheme: null             # what label values mean; default: from dataset.j
 output_scheme: brats2023       # the values written in the masks
 remove_specks: null            # false keeps the small parts that the model doubts, as the papers do
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
-allow_missing: false           # segment a case that lacks one sequence, if the model copes
+allow_missing: false           # segment a case that lacks one sequence, if the model supports that
 accept_cases: null             # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null            # for experiments: shift the scans first, as at low_field, thick, noisy, ...
 overwrite: false               # start afresh in output_dir; files that you edited or added are kept

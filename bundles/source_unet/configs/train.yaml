@@ -10,7 +10,7 @@ batch_size: 3           # cases in a step
 learning_rate: 0.003    # at its peak
 warm_up: 0.007          # the share of the run over which it rises
 val_interval: 10        # epochs between validations
-sequence_dropout: 0.13  # how often a case loses a sequence; above 0 the model declares that it copes
+sequence_dropout: 0.13  # how often a case loses a sequence; above 0 the model declares support for that
 spacing: [1, 1, 1]      # the network's grid, in mm
 size: [144, 176, 144]   # its least size; with spacing null, the size that scans are resized to
 amp: true               # mixed precision, on a GPU or a CPU that has bfloat16

@@ -5,7 +5,7 @@ output_dir: null               # default: a folder in outputs/vista_tta
 source_bundle: "@bundle_root"  # the model: a bundle, an nnU-Net results folder, or a list of them
 nnunet_mirroring: null         # false: an nnU-Net model skips its mirror images, and is up to 8 times as fast
 method: vista                  # vista, vista_paper (as published), none, or one of those in displayable_configs
-episodic: false                # start from the source model for every case, rather than carry on
+episodic: false                # start from the source model for every case, rather than keep adapting
 steps: null                    # updates for each case; null, here and below, is the method's own value
 learning_rate: null            # Adam's
 lfccs: null                    # false: without the low-frequency view
@@ -17,7 +17,7 @@ label_scheme: null             # what label values mean; default: from dataset.j
 output_scheme: brats2023       # the values written in the masks
 remove_specks: null            # false keeps the small parts that the model doubts, as the papers do
 sequence_order: null           # the sequences in 4-D or _0000 files, such as T1,T1c,T2,FLAIR
-allow_missing: false           # segment a case that lacks one sequence, if the model copes
+allow_missing: false           # segment a case that lacks one sequence, if the model supports that
 accept_cases: null             # cases to flag, not refuse, if their scans look wrong: names, or all
 simulate_site: null            # for experiments: shift the scans first, as at low_field, thick, noisy, ...
 overwrite: false               # start afresh in output_dir; files that you edited or added are kept

@@ -82,8 +82,7 @@ function toolbar(view, keys) {
   const { shown, facts } = view;
   const setting = (name, key, options, isUnused = () => false) => {
     const value = () => !isUnused() && shown[key];
-    const elsewhere = { sequence: "single", plane: "single" }[key];
-    return choice(name, options, value, (picked) => view.set({ [key]: picked, ...(isUnused() && { layout: elsewhere }) }));
+    return choice(name, options, value, (picked) => view.set({ [key]: picked, ...(isUnused() && { layout: "single" }) }));
   };
   const uncertainty = choice("Maps", [[true, "Uncertainty", "Where the model is unsure (U)"]], () => shown.uncertainty, () =>
     view.set({ uncertainty: !shown.uncertainty }),
