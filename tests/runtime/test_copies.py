@@ -117,3 +117,15 @@ def test_buffers_of_every_dtype_are_copied():
     source(torch.randn(3, 2, 4, 4))
     runtime.copy_buffers(source, target)
     torch.testing.assert_close(target.state_dict(), source.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("kernel", "stride", "bias"), [(3, 1, True), (3, 2, False), (1, 2, True), (2, 2, True)])
+@pytest.mark.parametrize("through", [False, True])
+def test_a_copy_that_is_trained_has_the_networks_gradients(kernel, stride, bias, through):
+    torch.manual_seed(0)
+    layer = nn.Conv3d(5, 6, kernel, stride, kernel // 2, bias=bias)
+    image, results = torch.randn(1, 5, 6, 7, 8, requires_grad=through), []
+    for network in (layer, runtime.frozen(layer).requires_grad_(True)):
+        inputs = [*network.parameters(), image] if through else list(network.parameters())
+        results.append(torch.autograd.grad(network(image).square().mean(), inputs))
+    torch.testing.assert_close(*results)
