@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from custom_components.cases import find_cases
-
-SPELLINGS = {"T1": "t1n", "T1c": "t1c", "T2": "t2w", "FLAIR": "t2f"}
+from custom_components.cases.naming import SUFFIXES
 
 
 def linked(source: Path, folder: Path, count: int, labels: bool) -> Path:
@@ -12,7 +11,7 @@ def linked(source: Path, folder: Path, count: int, labels: bool) -> Path:
     cases = find_cases(source)
     for number in range(count):
         case, name = cases[number % len(cases)], f"case{number:03d}"
-        files = {SPELLINGS[sequence]: image.path for sequence, image in case.images.items()}
+        files = {SUFFIXES[sequence]: image.path for sequence, image in case.images.items()}
         (folder / name).mkdir(parents=True)
         for word, path in (files | ({"seg": case.label} if labels else {})).items():
             (folder / name / f"{name}-{word}.nii.gz").symlink_to(path.resolve())

@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from custom_components.annotation.dicom_seg import case_of_seg, is_dicom
-from custom_components.annotation.selection_file import draft_hashes, folded
+from custom_components.annotation.selection_file import draft_hashes
 from custom_components.cases import Case, find_cases
-from custom_components.cases.discovery import walk
+from custom_components.cases.group import folded
 from custom_components.cases.naming import LABEL, parse_file_name
 from custom_components.cases.nifti import count_volumes
+from custom_components.cases.walking import walk
 from custom_components.errors import CaseRefusedError, InputError
 from custom_components.regions import SEQUENCE_SPELLINGS
 
@@ -70,7 +71,8 @@ class Returned:
             self.names.get(folded(case.name), case.name): case for case in cases if case.label
         }
         for name, case in self.full.items():
-            self.labels[name] += filter(None, [case.label])
+            assert case.label is not None
+            self.labels[name].append(case.label)
         of_cases = {path.absolute() for case in cases for path in case.files}
         self._with_scans = {source.path.parent for case in cases for source in case.images.values()}
         for path in dict.fromkeys(self._files(drafts) if folder.is_dir() else ()):
@@ -113,8 +115,11 @@ class Returned:
             case = case_of_seg(path, self._sources)
         except CaseRefusedError as error:
             self.strays[path] = f"{path} was not used: {error}"
+            return
+        if case:
+            self.labels[case].append(path)
         else:
-            (self.labels[case] if case else self.documents).append(path)
+            self.documents.append(path)
 
     def _is_scan_of_full_case(self, path: Path) -> bool:
         """A case lists no scans if the order of its sequences is not declared, yet its label serves."""

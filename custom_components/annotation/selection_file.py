@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import unicodedata
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from custom_components.cases.group import folded
 from custom_components.errors import InputError
 from custom_components.files import file_hash, read_json, write_bytes, write_json
 from custom_components.tables import read_table, write_table
@@ -228,11 +228,6 @@ def _read_rows(path: Path, known: Sequence[SelectedSlice]) -> list[tuple[dict[st
 
 def _column(heading: str) -> str:
     return heading.lower() if heading.lower() in COLUMNS else heading
-
-
-def folded(name: str) -> str:
-    """A name without the differences that file systems make: letter case, and how accents are encoded."""
-    return unicodedata.normalize("NFC", name.casefold())
 
 
 def _restored_name(name: str, index: int, known: Collection[tuple[str, int]]) -> str:

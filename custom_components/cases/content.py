@@ -16,7 +16,7 @@ from custom_components.cases.outline import Outline
 from custom_components.cases.preview import PREVIEW_MM, Preview, eroded
 from custom_components.cases.skull import has_air, skull_share
 from custom_components.cases.values import count_levels, has_ct_air, in_hounsfield_units
-from custom_components.cases.weighting import KINDS, sample_slices, trained_judges
+from custom_components.cases.weighting import KINDS, enhancement_log_odds, sample_slices, trained_judges
 from custom_components.regions import SEQUENCES
 
 MIN_BRAIN_ML, MAX_BRAIN_ML = 450, 2400  # the largest of 67 BraTS brains has 1,924 ml
@@ -43,7 +43,7 @@ NAMES = "check the files' names, or sequence_order"
 
 
 class Finding(NamedTuple):
-    """``message`` gives the cause and the remedy. If ``is_raw``, registration or skull-stripping may cure it."""
+    """``message`` gives the cause and the remedy. If ``is_raw``, registration or skull-stripping may fix it."""
 
     message: str
     refuses: bool = False
@@ -146,8 +146,7 @@ def _duplicates(names: list[str], preview: Preview) -> Iterator[Finding]:
 
 
 def _weightings(names: list[str], preview: Preview, is_ct: list[bool]) -> Iterator[Finding]:
-    judges, (values, brains) = trained_judges(), sample_slices(preview)
-    logits = judges.kind(values, brains).numpy()
+    logits = trained_judges().kind(*sample_slices(preview)).numpy()
     expected = [KINDS.index(name.removesuffix("c")) for name in names]
     gains = logits - logits[range(len(names)), expected][:, None]
     ct_gains, gains = gains[:, KINDS.index("CT")], gains[:, : KINDS.index("CT")]
@@ -165,11 +164,10 @@ def _weightings(names: list[str], preview: Preview, is_ct: list[bool]) -> Iterat
     for name, gain in zip(names, gains, strict=True):
         findings += _graded(gain.max(), OTHER_KIND_LOG_ODDS, f"{name} looks like a {KINDS[gain.argmax()]}; {NAMES}")
     if not findings and names[:2] == ["T1", "T1c"]:
-        values, brains = sample_slices(Preview(preview.values[:2], preview.brains[:2]), per_axis=12)
-        log_odds = -float(judges.enhancement(values[None], brains[None]))
         cause = "T1 looks contrast-enhanced, and T1c does not, so they seem to be exchanged"
-        findings += _graded(log_odds, ENHANCEMENT_LOG_ODDS, f"{cause}; {NAMES}")
-    yield from sorted(findings, key=lambda finding: not finding.refuses)[:1]
+        findings += _graded(-enhancement_log_odds(preview), ENHANCEMENT_LOG_ODDS, f"{cause}; {NAMES}")
+    if findings:
+        yield max(findings, key=lambda finding: finding.refuses)
 
 
 def _alignment(names: list[str], preview: Preview) -> Iterator[Finding]:
@@ -199,8 +197,8 @@ def _alignment(names: list[str], preview: Preview) -> Iterator[Finding]:
     distances = {group: [match.mm for match in across(group)] for group in groups if len(group) == 1 or 1 not in group}
     apart = [group for group, mm in distances.items() if min(mm) > MIN_APART_MM[len(group)]]
     far = [group for group, mm in distances.items() if len(group) == 1 and np.median(mm) > MAX_DISPLACEMENT_MM]
-    if culprits := [group for group in apart if len(group) == 1] or apart or far:
-        parts = [f"{named(group)} by {np.median(distances[group]):.1f} mm" for group in culprits]
+    if moved := [group for group in apart if len(group) == 1] or apart or far:
+        parts = [f"{named(group)} by {np.median(distances[group]):.1f} mm" for group in moved]
         yield Finding(f"out of register: {', '.join(parts)}; {_REGISTER}", is_raw=True)
 
 
@@ -243,5 +241,6 @@ def _mask(names: list[str], preview: Preview, outline: Outline) -> Iterator[Find
     elif (ml := outline.hollow_ml()) > MAX_HOLLOW_ML:
         yield Finding(f"the brain mask has a hole or a dent of about {ml:.0f} ml, which may be tumour; {again}")
     shares = {name: outline.bright_share(volume, 90) for name, volume in values.items() if name in ("T1", "T1c")}
-    if shares[name := max(shares, key=shares.__getitem__)] > MAX_RIM_SHARE:
+    name = max(shares, key=shares.__getitem__)
+    if shares[name] > MAX_RIM_SHARE:
         yield Finding(f"{shares[name]:.0%} of the surface in {name} is bright, like a rim of dura or scalp; {again}")

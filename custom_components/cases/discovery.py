@@ -18,11 +18,9 @@ from custom_components.cases.lists import contradiction, read_list
 from custom_components.cases.naming import LABEL, OTHER, parse_file_name
 from custom_components.cases.nifti import count_volumes
 from custom_components.cases.schemes import SCHEMES
-from custom_components.cases.walking import OUTPUT_MARK, walk
+from custom_components.cases.walking import walk
 from custom_components.errors import CaseRefusedError, InputError, check_choice
 from custom_components.regions import parse_sequence_order
-
-__all__ = ["OUTPUT_MARK", "Survey", "case_of", "find_cases", "survey", "survey_with_dicom", "walk"]
 
 
 class Survey(NamedTuple):
@@ -70,13 +68,14 @@ def survey_with_dicom(
         check_choice("label_scheme", label_scheme, SCHEMES)
     order = None if sequence_order is None else parse_sequence_order(sequence_order)
 
-    if is_export and not holds_dicom(root):
-        raise InputError("dataset_dir is a zip without DICOM files; unpack it, and give the folder")
     if is_export:
+        if not holds_dicom(root):
+            raise InputError("dataset_dir is a zip without DICOM files; unpack it, and give the folder")
         return Survey([], {}), [root]
     dicom: list[Path] = []
+    seen: dict[Path, str] = {}
     if is_list:
-        scans = read_list(root, seen := dict[Path, str]())
+        scans = read_list(root, seen)
     else:
         tree = Tree(root, takes_dicom)
         scans, seen, dicom = tree.scans if tree.has_scans or tree.dicom else [], tree.seen, tree.dicom
@@ -87,7 +86,8 @@ def survey_with_dicom(
     for group, name in unique_names(scans, root).items():
         case = Case(name, {}, group.label, label_scheme, group.problem, *examination(group))
         try:
-            case = case if case.problem else _completed(case, group, order, describe(root if is_list else group.folder))
+            if not case.problem:
+                case = _completed(case, group, order, describe(root if is_list else group.folder))
         except InputError as error:
             case = replace(case, problem=str(error))
         if case.problem:
@@ -117,7 +117,7 @@ def case_of(path: Path, sequence_order: str | Sequence[str] | None = None) -> Ca
 
 def _nothing_found(root: Path) -> str:
     files = [path.relative_to(root).as_posix() for path in walk(root)] if root.is_dir() else []
-    seen = f"{len(files)} files: {', '.join(files[:5])}{', ...' * (len(files) > 5)}" if files else "no files"
+    seen = f"{len(files)} files: {', '.join(files[:5])}{', ...' if len(files) > 5 else ''}" if files else "no files"
     return (
         f"no case found in {root}: looked for NIfTI, NRRD, MetaImage and Analyze files named like <case>-t1n.nii.gz, "
         f"<case>_flair.nii or <case>_0000.nii.gz, and for 4-D files; saw {seen}. For DICOM, {RAW_SCANS}"
@@ -145,9 +145,8 @@ def _sources(group: Group, order: tuple[str, ...] | None, description: Descripti
     if numbered:
         sources = {number: Source(paths[0]) for number, paths in numbered.items()}
     else:
-        sources = {
-            volume: Source(files[None][0], volume) for volume in range(group.volumes or count_volumes(files[None][0]))
-        }
+        (path,) = files[None]
+        sources = {volume: Source(path, volume) for volume in range(group.volumes or count_volumes(path))}
     first = sources[min(sources)].path
     order = order or description.sequence_order()
     if order is None:

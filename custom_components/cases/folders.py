@@ -50,14 +50,16 @@ class Tree:
     """
 
     def __init__(self, root: Path, takes_dicom: bool = False) -> None:
-        self.root, self.seen, self.dicom = root, dict[Path, str](), list[Path]()
-        self._takes_dicom, self._exported = takes_dicom, dict[Path, list[Path]]()
+        self.root, self._takes_dicom = root, takes_dicom
+        self.seen: dict[Path, str] = {}
+        self.dicom: list[Path] = []
+        self._exported: dict[Path, list[Path]] = {}
         self._groups: dict[Path, dict[str, Group]] = defaultdict(dict)
         self._foreign: dict[Path, list[Path]] = defaultdict(list)
-        closed: list[OSError] = []
-        listing = dict(walk_folders(root, closed.append))
+        unreadable: list[OSError] = []
+        listing = dict(walk_folders(root, unreadable.append))
         if root not in listing:
-            raise InputError(f"{root} cannot be searched for cases: {closed[0].strerror}")
+            raise InputError(f"{root} cannot be searched for cases: {unreadable[0].strerror}")
         for folder, names in listing.items():
             self._add(folder, names, listing)
         self.scans = [scan for groups in self._groups.values() for scan in scans_among(groups.values(), self.seen)]
@@ -67,7 +69,7 @@ class Tree:
         self.scans += self._without_case()
         self.scans += [
             Group(Path(error.filename), "", problem=f"{error.filename} cannot be searched: {error.strerror}")
-            for error in closed
+            for error in unreadable
         ]
 
     def _add(self, folder: Path, names: list[str], listing: Mapping[Path, list[str]]) -> None:
@@ -77,10 +79,8 @@ class Tree:
         if len(images) == 1 and folder != self.root and (parsed := parse_file_name(folder.name)):
             home, images = folder.parent, dict.fromkeys(images, parsed)  # Kaggle unpacks X.nii.gz to a folder X.nii
         elif images and (role := _role_of_folder(folder, images.values(), listing)):
-            home, images = (
-                folder.parent,
-                {path: FileName(_NAMELESS.sub("", name.stem), role) for path, name in images.items()},
-            )
+            home = folder.parent
+            images = {path: FileName(_NAMELESS.sub("", name.stem), role) for path, name in images.items()}
         for path, name in images.items():
             self.seen[path] = _UNNAMED if name.role is None else _NO_SEQUENCE
             if path.name.lower().endswith(".seg.nrrd"):
@@ -218,7 +218,9 @@ def _as_one_examination(groups: list[Group], named: list[Group], reasons: dict[P
     merged, words = Group(groups[0].folder, ""), []
     for group in groups:
         for role, paths in group.files.items():
-            for path in paths if role is None or role in SEQUENCES else []:
+            if role is not None and role not in SEQUENCES:
+                continue
+            for path in paths:
                 base = ENDING.sub("", path.name)
                 if (sequence := role if base.startswith("sub-") else series_role(base) or role) in SEQUENCES:
                     merged.files[sequence].append(path)

@@ -10,7 +10,10 @@ from nibabel.spatialimages import HeaderDataError
 from scipy import ndimage
 
 from custom_components.cases.nifti import affine_mm
+from custom_components.imaging.boxes import Box
 
+#: Programs that save a file again round its position by up to so many voxels.
+ROUNDING_VOXELS = 0.25
 _RAS = orientations.axcodes2ornt("RAS")
 
 
@@ -68,6 +71,12 @@ class Geometry:
     def to_file(self, voxels: np.ndarray) -> np.ndarray:
         return orientations.apply_orientation(voxels, orientations.ornt_transform(_RAS, self.orientation))
 
+    def uncrop(self, voxels: np.ndarray, box: Box) -> np.ndarray:
+        """The ``voxels`` of a ``box``, placed in the whole grid (standard axes)."""
+        whole = np.zeros(self.shape, dtype=voxels.dtype, order="F")
+        whole[box] = voxels
+        return whole
+
     def by_qform(self) -> "Geometry | None":
         """The grid that ITK's programs may see in the same file, if its qform and sform disagree."""
         if not self.header["qform_code"] or not self.header["sform_code"]:
@@ -79,7 +88,8 @@ class Geometry:
             other = Geometry.of(nib.Nifti1Image(np.broadcast_to(np.uint8(0), header.get_data_shape()), qform, header))
         except (ValueError, HeaderDataError):  # no program can use such a qform
             return None
-        return None if np.array_equal(self.orientation, other.orientation) and self.matches(other, 0.25) else other
+        is_same = np.array_equal(self.orientation, other.orientation) and self.matches(other, ROUNDING_VOXELS)
+        return None if is_same else other
 
     def matches(self, other: "Geometry", voxels: float = 0.02) -> bool:
         """Whether the two are one grid, up to axis order, and to within so many ``voxels``."""

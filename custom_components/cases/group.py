@@ -59,16 +59,16 @@ class Group:
 def unique_names(groups: Iterable[Group], root: Path) -> dict[Group, str]:
     """The files' stem, or else the folder's name. Names that clash, even in letter case only, take their folders'."""
     short = {group: usable(group.stem or folder_name(group.folder)) for group in groups}
-    uses = Counter(map(_folded, short.values()))
+    uses = Counter(map(folded, short.values()))
     taken = {name for name, count in uses.items() if count == 1}
     names = {}
     for group, name in short.items():
-        if uses[_folded(name)] > 1:
+        if uses[folded(name)] > 1:
             own = (name,) if group.stem else group.folder.parts[len(owner_folder(group.folder).parts) - 1 :]
             name = usable("_".join([*(part for part in _below(group.folder, root) if part not in own), name]))
-            while _folded(name) in taken:
+            while folded(name) in taken:
                 name = usable(f"{name}_2")
-            taken.add(_folded(name))
+            taken.add(folded(name))
         names[group] = name
     return names
 
@@ -108,8 +108,9 @@ def examination(group: Group) -> tuple[str | None, str | None]:
     return None, group.visit
 
 
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def folded(name: str) -> str:
+    """A name without the differences that file systems make: letter case, and how accents are encoded."""
+    return unicodedata.normalize("NFC", name.casefold())
 
 
 def _below(folder: Path, root: Path) -> tuple[str, ...]:

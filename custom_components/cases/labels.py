@@ -30,7 +30,7 @@ def match_labels(scans: list[Group], groups: list[Group], reasons: dict[Path, st
     for scan in scans:
         key, is_alone = _key(scan.stem), cases_in[scan.folder] == 1
         named = [(group, path) for group, path in by_name.get(key, []) if not _is_brain_map(group, scan)]
-        strangers = [
+        otherwise_named = [
             group
             for group in (in_folder[scan.folder] if is_alone else [])
             if not _is_brain_map(group, scan)
@@ -41,7 +41,7 @@ def match_labels(scans: list[Group], groups: list[Group], reasons: dict[Path, st
             scan.files.get(LABEL, []),
             _in_labels_folder(scan),
             [path for group, path in named if group.folder == scan.folder and (is_alone or cases_named[key] == 1)],
-            [path for group in strangers for path in group.files[LABEL]],
+            [path for group in otherwise_named for path in group.files[LABEL]],
             [path for _, path in named] if key and cases_named[key] == 1 else [],
         )
         found = next(filter(None, (_of_tumour(paths, scan, reasons) for paths in options)), [])

@@ -7,6 +7,8 @@ from custom_components.cases.formats import ENDING
 from custom_components.regions import SEQUENCE_SPELLINGS, SEQUENCES
 
 LABEL, OTHER = "label", "other"
+#: BraTS 2023's, with which we name the files that we write.
+SUFFIXES = {"T1": "t1n", "T1c": "t1c", "T2": "t2w", "FLAIR": "t2f"}
 _GAP = r"[-_. ]"
 _SPELLINGS = {
     **SEQUENCE_SPELLINGS,

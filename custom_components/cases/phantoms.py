@@ -4,11 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import nibabel as nib
 import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
+from custom_components.cases.formats import as_nifti
+from custom_components.cases.naming import SUFFIXES
 from custom_components.cases.nifti import write_nifti
 from custom_components.cases.schemes import encode
 
@@ -81,13 +82,12 @@ def write_phantoms(
     site: Callable[[torch.Tensor, tuple[float, ...], int], torch.Tensor] | None = None,
 ) -> None:
     """Write ``count`` labelled phantoms in the BraTS 2023 layout, as seen at ``site`` (a ``SiteShift``) if given."""
-    header = nib.Nifti1Image(np.zeros((1, 1, 1), np.uint8), np.diag([spacing, spacing, spacing, 1])).header
-    header.set_xyzt_units("mm")
+    header = as_nifti((1, 1, 1), np.diag([spacing, spacing, spacing, 1])).header
     for number in range(seed, seed + count):
         image, levels = make_phantom(number, spacing)
         if site is not None:
             image = site(image, (spacing,) * 3, number)
-        volumes = dict(zip(("t1n", "t1c", "t2w", "t2f"), image.round().short().numpy(), strict=True))
+        volumes = dict(zip(SUFFIXES.values(), image.round().short().numpy(), strict=True))
         name = f"phantom-{number:03d}"
         for suffix, voxels in (volumes | {"seg": encode(levels.numpy(), "brats2023")}).items():
             write_nifti(folder / name / f"{name}-{suffix}.nii.gz", voxels, header)

@@ -11,7 +11,7 @@ import torch
 from custom_components.cases.case import Case, Source
 from custom_components.cases.checks import RawScansError, check_extent, check_headers, check_label
 from custom_components.cases.content import NAMES, examine
-from custom_components.cases.geometry import Geometry
+from custom_components.cases.geometry import ROUNDING_VOXELS, Geometry
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.schemes import decode
 from custom_components.cases.values import clean
@@ -21,8 +21,6 @@ from custom_components.preparation.extra import MissingExtraError
 from custom_components.regions import SEQUENCES
 
 MAX_TUMOUR_ML = 700
-#: Programs that save a label again round its position.
-_ROUNDING_VOXELS = 0.25
 
 
 @dataclass(frozen=True)
@@ -52,16 +50,14 @@ class Scan:
 
     def uncrop(self, levels: np.ndarray) -> np.ndarray:
         """A map of the brain's box, placed in the whole grid (standard axes)."""
-        whole = np.zeros(self.geometry.shape, dtype=levels.dtype, order="F")
-        whole[self.box] = levels
-        return whole
+        return self.geometry.uncrop(levels, self.box)
 
 
 def read_scan(case: Case, allow_missing: bool = False, accept: bool = False) -> Scan:
     """Read and check a case's sequences. The label is not touched.
 
-    If they lie on different grids, are out of register or have the skull on, the case's ``preparer`` has its turn.
-    Where it fails, they are read as they are, and so refused or flagged.
+    If they lie on different grids, are out of register or have the skull on, the case's ``preparer`` prepares them.
+    If that fails, they are read as they are, and so refused or flagged.
 
     Args:
         case: the files.
@@ -78,14 +74,14 @@ def read_scan(case: Case, allow_missing: bool = False, accept: bool = False) -> 
     is_one_grid = all(map(geometry.matches, grids.values()))
     if prepared is None and is_one_grid:
         with contextlib.suppress(RawScansError):
-            return _read(case, grids, accept, may_be_raw=False)
+            return _read(case, grids, accept, refuse_raw=True)
     try:
         prepared = prepared or case.preparer.prepare(case)
     except CaseRefusedError as failure:
         return _read_unprepared(replace(case, preparer=None), accept, failure)
     if not is_one_grid and all(np.array_equal(matrix, np.eye(4)) for matrix in prepared.transforms.values()):
         with contextlib.suppress(RawScansError):  # The headers were right, so the case needs only resampling.
-            return _read(replace(case, flags=prepared.flags), grids, accept, may_be_raw=False)
+            return _read(replace(case, flags=prepared.flags), grids, accept, refuse_raw=True)
     return replace(read_scan(prepared, allow_missing, accept), geometry=geometry)
 
 
@@ -100,8 +96,8 @@ def _read_unprepared(case: Case, accept: bool, failure: CaseRefusedError) -> Sca
     return replace(scan, flags=(*scan.flags, cause))
 
 
-def _read(case: Case, grids: dict[str, Geometry], accept: bool, may_be_raw: bool = True) -> Scan:
-    """Unless ``may_be_raw``, the first finding that preparation may cure raises ``RawScansError``."""
+def _read(case: Case, grids: dict[str, Geometry], accept: bool, refuse_raw: bool = False) -> Scan:
+    """With ``refuse_raw``, the first finding that preparation may fix raises ``RawScansError``."""
     reference = reference_sequence(grids)
     geometry = grids[reference]
     paths = list(dict.fromkeys(source.path for source in case.images.values()))
@@ -122,8 +118,8 @@ def _read(case: Case, grids: dict[str, Geometry], accept: bool, may_be_raw: bool
             raise CaseRefusedError(f"{sequence} ({source.path}) is blank on the grid of {reference}: it has one value")
         volumes[sequence] = volume
         boxes.append(bounding_box(brain))
-    if doubted := [sequence for sequence, grid in grids.items() if grid.by_qform()]:
-        notes.append(f"the qform and sform of {', '.join(doubted)} disagree; the sform was used")
+    if ambiguous := [sequence for sequence, grid in grids.items() if grid.by_qform()]:
+        notes.append(f"the qform and sform of {', '.join(ambiguous)} disagree; the sform was used")
     if any(image.extra.get("unoriented") for image, _ in files.values()):
         notes.append("the files do not record their orientation; their axes were taken to run left, forwards and up")
 
@@ -135,7 +131,7 @@ def _read(case: Case, grids: dict[str, Geometry], accept: bool, may_be_raw: bool
     flags = list(case.flags)
     for finding in examine(image, backgrounds, geometry):
         message = finding.message.replace(NAMES, "check the roles in series.csv") if case.dicom else finding.message
-        if finding.is_raw and not may_be_raw:
+        if finding.is_raw and refuse_raw:
             raise RawScansError(message)
         if finding.refuses and not accept:
             raise CaseRefusedError(f"{message}. If the case is right as it is, name it in accept_cases")
@@ -166,13 +162,13 @@ def read_label(case: Case, geometry: Geometry, is_predicted: bool = False) -> np
     levels = grid.to_standard(stored)
     if not is_predicted and (ml := np.count_nonzero(stored) * grid.voxel_ml) > MAX_TUMOUR_ML:
         raise CaseRefusedError(f"{case.label} marks {ml:.0f} ml, so it is a map of tissues, not of a tumour")
-    if geometry.matches(grid, _ROUNDING_VOXELS):
+    if geometry.matches(grid, ROUNDING_VOXELS):
         return levels
-    if (twin := geometry.by_qform()) and twin.matches(grid, _ROUNDING_VOXELS):  # drawn in a program that took the qform
+    if (twin := geometry.by_qform()) and twin.matches(grid, ROUNDING_VOXELS):  # drawn in a program that took the qform
         return geometry.to_standard(twin.to_file(levels))
     if grid.shape == geometry.shape or stored.shape == geometry.header.get_data_shape()[:3]:
         scans = check_headers(case, allow_missing=True).values()
-        if not any(scan.matches(grid, _ROUNDING_VOXELS) for scan in scans):
+        if not any(scan.matches(grid, ROUNDING_VOXELS) for scan in scans):
             raise CaseRefusedError(
                 f"{case.label} has the scan's shape, but another origin, direction or voxel size, so its place is "
                 "unclear; save it with the scan's header"

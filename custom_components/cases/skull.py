@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from custom_components.cases.values import sample_signal
+
 _DEPTH_MM, _RAYS_ACROSS = 24, 12
 
 
 def has_air(volume: np.ndarray) -> bool:
     """Whether much of the signal is as dark as the noise around a head. Little of a stripped brain is."""
-    sample = volume[tuple(slice(None, None, max(1, size // 24)) for size in volume.shape)]
-    if (values := sample[sample != 0]).size < 100:
+    if (values := sample_signal(volume, 24)).size < 100:
         return False
     low, high = np.percentile(values, (1, 95))
     return bool(np.mean(values < low + 0.1 * (high - low)) > 0.25)
@@ -22,10 +23,9 @@ def skull_share(volume: np.ndarray, spacing: Sequence[float], has_bright_fat: bo
     They come from the sides, the front, the back and above. A skull shows within 24 mm as scalp, then dark bone. In a
     sequence that ``has_bright_fat``, a surface far brighter than the tissue below is scalp as well.
     """
-    sample = volume[tuple(slice(None, None, max(1, size // 24)) for size in volume.shape)]
-    if np.count_nonzero(sample) < 100:
+    if (sample := sample_signal(volume, 24)).size < 100:
         return 0.0
-    lowest, typical = np.percentile(sample[sample != 0], (1, 50))
+    lowest, typical = np.percentile(sample, (1, 50))
     floor, hits = min(lowest, 0), list[bool]()
     for axis, direction in ((0, 1), (0, -1), (1, 1), (1, -1), (2, -1)):
         lines = np.moveaxis(volume, axis, 2)[..., ::direction]

@@ -32,7 +32,7 @@ def clean(volume: np.ndarray) -> Cleaned:
         volume = np.where(np.isfinite(volume), volume, 0)
         extremes = volume.min(), volume.max()
 
-    sample = _sample(volume)
+    sample = sample_signal(volume, 40).astype(np.float64)
     low, high = np.percentile(sample, (0.5, 99.5)) if sample.size > 200 else (0, 0)
     low, high = min(low - _STRAY_RANGES * (high - low), 0), max(high + _STRAY_RANGES * (high - low), 0)
     if sample.size <= 200 or sample.min() == sample.max() or (low <= extremes[0] and extremes[1] <= high):
@@ -53,7 +53,7 @@ def count_levels(volume: np.ndarray, spacing: Sequence[float]) -> int | None:
 
 def in_hounsfield_units(volume: np.ndarray, background: float) -> bool:
     """Whether the brain had a CT's values, about 20 to 45, before ``background`` was subtracted."""
-    sample = _sample(volume) + background
+    sample = sample_signal(volume, 40).astype(np.float64) + background
     return np.count_nonzero((sample > 0) & (sample < 80)) > (0.5 if has_ct_air(background) else 0.9) * sample.size
 
 
@@ -61,20 +61,20 @@ def has_ct_air(background: float) -> bool:
     return background <= _MAX_CT_AIR
 
 
-def _sample(volume: np.ndarray) -> np.ndarray:
-    """Some thousands of the values that are not zero."""
-    coarse = volume[tuple(slice(None, None, max(1, size // 40)) for size in volume.shape)]
-    return coarse[coarse != 0].astype(np.float64)
+def sample_signal(volume: np.ndarray, per_axis: int) -> np.ndarray:
+    """The values that are not zero, on a grid of about ``per_axis`` voxels along each axis."""
+    coarse = volume[tuple(slice(None, None, max(1, size // per_axis)) for size in volume.shape)]
+    return coarse[coarse != 0]
 
 
 def _replace_by_neighbours(volume: np.ndarray, indices: np.ndarray, low: float, high: float) -> np.ndarray:
-    """Give each voxel the median of its sound neighbours in the brain, or zero if most of the six are background."""
+    """Give each voxel the median of its valid neighbours in the brain, or zero if most of the six are background."""
     steps = np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
     around = volume[*(indices[:, None] + steps).clip(0, np.subtract(volume.shape, 1)).T].astype(np.float64)
     around[(around < low) | (around > high)] = np.nan
     around[0, np.isnan(around).all(axis=0)] = 0
     inside = np.count_nonzero(around, axis=0) >= 3
     around[(around == 0) & inside & (np.abs(around) > 0).any(axis=0)] = np.nan
-    mended = volume.copy(order="K")
-    mended[*indices.T] = np.where(inside, np.nanmedian(around, axis=0), 0)
-    return mended
+    replaced = volume.copy(order="K")
+    replaced[*indices.T] = np.where(inside, np.nanmedian(around, axis=0), 0)
+    return replaced

@@ -10,6 +10,8 @@ from custom_components.errors import InputError
 #: The lock of an output folder. It may be deleted when it is released, so the folder's records count too.
 OUTPUT_MARK = ".run.lock"
 _RECORDS = {"run.json": {"format_version", "fingerprint"}, "app/settings.json": {"dataset_dir", "slice_bundle"}}
+_SYSTEM_FOLDERS = {"__MACOSX", "lost+found"}
+_RESULT_FOLDERS = {"masks", "drafts", "uncertainty", "kept", "new", "workspaces"}
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -31,11 +33,7 @@ def walk_folders(root: Path, on_error: Callable[[OSError], None]) -> Iterator[tu
         if is_loop or (is_output and here != root):
             folders.clear()
             continue
-        skipped = {
-            "__MACOSX",
-            "lost+found",
-            *(("masks", "drafts", "uncertainty", "kept", "new", "workspaces") if is_output else ()),
-        }
+        skipped = _SYSTEM_FOLDERS | _RESULT_FOLDERS if is_output else _SYSTEM_FOLDERS
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in skipped)
         yield here, sorted(files)
 

@@ -54,6 +54,12 @@ class Judges(nn.Module):
         return scores[: len(values), 0] - scores[len(values) :, 0]
 
 
+def enhancement_log_odds(preview: Preview) -> float:
+    """That the second channel has the contrast agent, and not the first. Near zero if both have it, or neither."""
+    values, brains = sample_slices(Preview(preview.values[:2], preview.brains[:2]), per_axis=12)
+    return float(trained_judges().enhancement(values[None], brains[None]))
+
+
 def depth_mask(brains: torch.Tensor, pixels: int) -> torch.Tensor:
     """Slices (..., H, W) of a brain without their outer ``pixels``."""
     for _ in range(pixels):

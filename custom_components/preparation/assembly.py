@@ -15,6 +15,7 @@ from scipy.spatial.transform import Rotation
 from custom_components.cases import Case, Geometry, Source, write_nifti
 from custom_components.cases.alignment import explained_share, match_pairs
 from custom_components.cases.content import MAX_DISPLACEMENT_MM, MIN_BRAIN_ML, skull_findings
+from custom_components.cases.naming import SUFFIXES
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.preview import Preview
 from custom_components.cases.reading import reference_sequence
@@ -29,7 +30,6 @@ from custom_components.preparation.registration import Pyramid, Registration
 from custom_components.preparation.volume import RAS_TO_LPS, Grid, Volume, as_itk_transform
 from custom_components.regions import SEQUENCES
 
-SUFFIXES = {"T1": "t1n", "T1c": "t1c", "T2": "t2w", "FLAIR": "t2f"}
 #: The brain is extracted from the first of these that is present, and the others are registered to it.
 _ANCHORS = ("T1c", "T1", "FLAIR", "T2")
 _NEGLIGIBLE_MM = 0.5  # not worth the blur of resampling
@@ -93,8 +93,7 @@ def assemble(case: Case, folder: Path, strip: bool | None = None, label_on: str 
         prepared=folder,
         preparer=None,
     )
-    files = {prepared.images[name].path: voxels for name, voxels in volumes.items()}
-    files = {path: _uncropped(voxels, box, whole) for path, voxels in files.items()}
+    files = {prepared.images[name].path: geometry.uncrop(voxels, box) for name, voxels in volumes.items()}
     if case.label:
         images = [Volume(voxels, grid.affine) for voxels in volumes.values()]
         label = folder / f"{case.name}-seg.nii.gz"
@@ -188,12 +187,6 @@ def _resample(raw: _Raw, transform: np.ndarray, grid: Grid, brain: np.ndarray) -
     return values * shown
 
 
-def _uncropped(voxels: np.ndarray, box: tuple[slice, ...], grid: Grid) -> np.ndarray:
-    whole = np.zeros(grid.shape, dtype=voxels.dtype, order="F")
-    whole[box] = voxels
-    return whole
-
-
 def _check(
     volumes: Mapping[str, np.ndarray], coverages: Mapping[str, float], anchor: str, geometry: Geometry
 ) -> tuple[dict[str, float], list[str]]:
@@ -213,7 +206,7 @@ def _check(
     }
     near = {frozenset(pair): match.likeness for pair, match in matches.items() if match.mm <= MAX_DISPLACEMENT_MM}
     joined = {names.index(anchor)}
-    for _ in names:  # a sequence may be vouched for by a third one that is more like it
+    for _ in names:  # a sequence may match the anchor through a third one
         joined = joined.union(*(pair for pair, likeness in near.items() if pair & joined and likeness >= _MIN_LIKENESS))
     if not (apart := [channel for channel in range(len(names)) if channel not in joined]):
         return likenesses, []

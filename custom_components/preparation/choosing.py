@@ -104,9 +104,8 @@ def _pick(choice: Choice, role: str, pool: Sequence[Series], firm: set[Series]) 
         if (order := _in_order(equal)) is None:
             choice.doubt(equal, f"each could be {role}, and nothing shows which came last")
             return
-        choice.chosen[role] = next(
-            (one for one in order if one.started and one.started == order[-1].started), order[-1]
-        )
+        latest = order[-1]
+        choice.chosen[role] = next((one for one in order if one.started and one.started == latest.started), latest)
         if choice.chosen[role] in firm:
             choice.firm.add(role)
     for one in pool:
@@ -114,25 +113,18 @@ def _pick(choice: Choice, role: str, pool: Sequence[Series], firm: set[Series]) 
             pairs = zip(_quality(chosen, firm), _quality(one, firm), _MERITS, strict=True)
             last = "is its source" if one.started and one.started == chosen.started else "was acquired later"
             merit = next((merit for its, own, merit in pairs if its != own), last)
-            choice.reasons[one] += (
-                f"; {listed([chosen])} {'is' if chosen not in pool else merit + ', and is'} the {role}"
-            )
+            verb = f"{merit}, and is" if chosen in pool else "is"
+            choice.reasons[one] += f"; {listed([chosen])} {verb} the {role}"
 
 
 _MERITS = (
-    *(
-        "is of the head",
-        "covers the whole brain",
-        "is no reformat",
-        "is more surely of this kind",
-        "has thinner slices",
-    ),
-    *("is axial", "is complete", "is original", "has smaller pixels"),
-)
+    "is of the head", "covers the whole brain", "is no reformat", "is more surely of this kind", "has thinner slices",
+    "is axial", "is complete", "is original", "has smaller pixels",
+)  # fmt: skip
 
 
 def _quality(series: Series, firm: set[Series]) -> tuple[float, ...]:
-    """In the order of ``_MERITS``. A damaged series gives way only to its like, lest a worse one be used unnoticed."""
+    """In the order of ``_MERITS``. A damaged series loses only to an equal one, never silently to a worse one."""
     return (
         series.body_part.upper() in _HEAD,
         series.span_mm >= WHOLE_SPAN_MM,
@@ -160,12 +152,12 @@ def _in_order(series: Sequence[Series]) -> list[Series] | None:
 
 
 def _pick_t1s(choice: Choice, pool: list[Series], everything: Sequence[Series], firm: set[Series]) -> None:
-    before, after, unknown = (list[Series]() for _ in range(3))
-    is_plain = {}
+    states, is_stated = {}, {}
     for one in pool:
-        state, reason, is_plain[one] = _contrast_state(one, pool, everything)
-        {False: before, True: after, None: unknown}[state].append(one)
-        choice.reasons[one] += f"; {reason}" if reason else ""
+        states[one], reason, is_stated[one] = _contrast_state(one, pool, everything)
+        if reason:
+            choice.reasons[one] += f"; {reason}"
+    before, after, unknown = ([one for one in pool if states[one] is state] for state in (False, True, None))
 
     wanted = [role for role, own in (("T1", before), ("T1c", after)) if role not in choice.chosen and not own]
     originals = [one for one in unknown if not is_reformat(one)] or unknown
@@ -178,8 +170,8 @@ def _pick_t1s(choice: Choice, pool: list[Series], everything: Sequence[Series], 
         for one, place in ((first, "first"), (last, "last")):
             choice.reasons[one] += f"; the {place} T1 in time, and {by_images}" if order else f"; {by_images}"
     elif len(wanted) == 1 and originals:
-        side = before if wanted == ["T1"] else after
-        side += [order[0 if wanted == ["T1"] else -1]] if order else originals
+        side, end = (before, 0) if wanted == ["T1"] else (after, -1)
+        side += [order[end]] if order else originals
         choice.contrast = "order"
         for one in side:
             choice.reasons[one] += f"; {by_images}"
@@ -191,7 +183,7 @@ def _pick_t1s(choice: Choice, pool: list[Series], everything: Sequence[Series], 
     _pick(choice, "T1c", after, firm)
     automatic = [one for one in pool if one in choice.chosen.values()]
     if automatic and choice.contrast == "user":
-        choice.contrast = "headers" if all(is_plain[one] for one in automatic) else "order"
+        choice.contrast = "headers" if all(is_stated[one] for one in automatic) else "order"
 
 
 def _contrast_state(series: Series, t1s: list[Series], everything: Sequence[Series]) -> tuple[bool | None, str, bool]:
@@ -201,9 +193,8 @@ def _contrast_state(series: Series, t1s: list[Series], everything: Sequence[Seri
     """
     named = named_contrast(series.description)
     tagged = series.agent if len({one.agent for one in t1s}) > 1 else None
-    if named is False and tagged and any(named_contrast(one.description) and not one.agent for one in t1s):
-        return None, "its name and its record of a contrast agent disagree", False
-    if named and tagged is False and any(named_contrast(one.description) is False and one.agent for one in t1s):
+    is_contradicted = named is not None and tagged is not None and named != tagged
+    if is_contradicted and any(named_contrast(one.description) is tagged and one.agent is named for one in t1s):
         return None, "its name and its record of a contrast agent disagree", False
     if named is not None:
         return named, f"named as {'after' if named else 'before'} the contrast agent", True
@@ -212,21 +203,18 @@ def _contrast_state(series: Series, t1s: list[Series], everything: Sequence[Seri
     given = _agent_given(everything, t1s)
     if given and series.started and series.started != given:
         is_after = series.started > given
-        return (
-            is_after,
-            f"acquired {'after' if is_after else 'before any sign of'} the contrast agent",
-            tagged is not None and not is_after,
-        )
+        reason = f"acquired {'after' if is_after else 'before any sign of'} the contrast agent"
+        return is_after, reason, tagged is not None and not is_after
     return (False, "it records no contrast agent, as another T1 does", True) if tagged is False else (None, "", False)
 
 
 def _agent_given(everything: Sequence[Series], t1s: list[Series]) -> datetime.datetime | None:
     """The earliest time at which the agent is known to have been given."""
-    is_telling = len({one.agent for one in t1s}) > 1
+    agent_varies = len({one.agent for one in t1s}) > 1
     times = [one.injected for one in everything]
     for one in everything:
         is_bolus = one.agent and named_other(one.description) == "perfusion"
-        if is_bolus or (one in t1s and (named_contrast(one.description) or (is_telling and one.agent))):
+        if is_bolus or (one in t1s and (named_contrast(one.description) or (agent_varies and one.agent))):
             times.append(one.started)
     return min(filter(None, times), default=None)
 

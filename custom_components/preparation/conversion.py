@@ -62,9 +62,6 @@ def _check_grid(image: nib.Nifti1Image, series: Series) -> None:
     indices = nib.affines.apply_affine(np.linalg.inv(image.affine), positions)
     errors = np.abs(indices - indices.round()) * nib.affines.voxel_sizes(image.affine)
     is_inside = (indices.round() >= 0).all() and (indices.round() < image.shape).all()
-    if (
-        errors.max() > max(_TOLERANCE_MM, 0.1 * series.step_mm)
-        or not is_inside
-        or (np.ptp(indices, axis=0) > 0.5).sum() > 1
-    ):
+    is_sheared = (np.ptp(indices, axis=0) > 0.5).sum() > 1
+    if errors.max() > max(_TOLERANCE_MM, 0.1 * series.step_mm) or not is_inside or is_sheared:
         raise CaseRefusedError("its slices do not lie on one regular grid")

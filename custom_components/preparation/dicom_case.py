@@ -9,15 +9,17 @@ from pathlib import Path
 import torch
 
 from custom_components.cases import Case, Scan, Source, read_scan
-from custom_components.cases.content import CUT_OFF, NAMES, STOPS
+from custom_components.cases.content import CUT_OFF, ENHANCEMENT_LOG_ODDS, NAMES, STOPS
 from custom_components.cases.naming import LABEL
+from custom_components.cases.preview import Preview
+from custom_components.cases.weighting import enhancement_log_odds
 from custom_components.errors import CaseRefusedError
 from custom_components.preparation.assembly import Assembly, assemble
 from custom_components.preparation.choosing import choose, listed
 from custom_components.preparation.conversion import convert
 from custom_components.preparation.headers import read_datasets
 from custom_components.preparation.identities import Concealer
-from custom_components.preparation.judging import MIN_ENHANCEMENT_LOG_ODDS, enhancement, kind_shown
+from custom_components.preparation.judging import kind_shown
 from custom_components.preparation.placing import LABEL_SCHEME
 from custom_components.preparation.seg_reading import quietly, write_seg_as_label
 from custom_components.preparation.series import Series
@@ -25,6 +27,7 @@ from custom_components.preparation.series_table import SERIES_TABLE
 from custom_components.regions import SEQUENCES
 
 _CORRECT = f"set the roles in {SERIES_TABLE}, and run again"
+_MIN_LOG_ODDS = ENHANCEMENT_LOG_ODDS[0]
 
 
 class Examination:
@@ -71,26 +74,25 @@ class Examination:
         assembly, scan = self._assembled(case, folder)
         choice = self.choice
         for role in case.images:
-            signs = (f"{role} {STOPS}", CUT_OFF if role == assembly.facts["reference"] else f"{role} {STOPS}")
+            signs = (f"{role} {STOPS}", CUT_OFF) if role == assembly.facts["reference"] else f"{role} {STOPS}"
             if choice.chosen[role].may_lack_an_end and any(flag.startswith(signs) for flag in scan.flags):
                 raise self._unusable(role, "slices are missing at one end, which cuts off the brain")
         pair = [choice.chosen[role] for role in ("T1", "T1c") if role in choice.chosen]
-        if choice.contrast != "user" and pair[1:]:
-            log_odds = enhancement(scan)
-            if choice.contrast == "unknown" and log_odds < -MIN_ENHANCEMENT_LOG_ODDS:
+        if choice.contrast != "user" and len(pair) == 2:
+            log_odds = enhancement_log_odds(Preview.of(scan.image[:2].numpy(), scan.geometry.spacing))
+            if choice.contrast == "unknown" and log_odds < -_MIN_LOG_ODDS:
                 choice.chosen["T1c"], choice.chosen["T1"] = pair
                 assembly, scan = self._assembled(self.raw_case(allow_missing=True), folder)
-            elif log_odds < -MIN_ENHANCEMENT_LOG_ODDS:
+            elif log_odds < -_MIN_LOG_ODDS:
                 choice.doubt(pair, "the headers point to the second as T1c, but the first looks contrast-enhanced")
-            elif log_odds < MIN_ENHANCEMENT_LOG_ODDS and choice.contrast != "headers":
+            elif log_odds < _MIN_LOG_ODDS and choice.contrast != "headers":
                 choice.doubt(pair, "neither the headers nor the images settle which has the contrast agent")
         elif choice.contrast in ("order", "unknown"):
             choice.doubt(pair, "without a second T1, nothing confirms whether it has the contrast agent")
         self._refuse_problems()
         for finding in (flag.removesuffix(f"; {NAMES}") for flag in scan.flags if flag.endswith(NAMES)):
-            unsure = [
-                role for role in SEQUENCES if role in finding.replace(",", " ").split() and role not in choice.firm
-            ]
+            words = finding.replace(",", " ").split()
+            unsure = [role for role in SEQUENCES if role in words and role not in choice.firm]
             if suspects := [choice.chosen[role] for role in unsure if role in choice.chosen]:
                 choice.doubt(suspects, finding)
         self._refuse_problems()

@@ -18,7 +18,7 @@ from custom_components.preparation.volume import Grid, Volume
 #: The networks learnt from cubes of so many voxels, with this mean and deviation. The second saw the brain's box.
 _FINDING_SIDE, _OUTLINING_SIDE, _MARGIN = 128, 256, 0.1
 _MEAN, _DEVIATION = 0.449, 0.226
-#: They saw only healthy brains, and doubt a tumour at the edge. A little dura does less harm than a lost tumour.
+#: They saw only healthy brains, and can miss a tumour at the edge. A little dura does less harm than a lost tumour.
 _THRESHOLD = 0.1
 _MIN_AGREEMENT = 0.85  # Dice between the two networks; a clear head has 0.96
 

@@ -85,9 +85,7 @@ def series_stack(instances: Sequence[Dataset]) -> tuple[list[Frame], Grid]:
     if len(order) < 2:
         raise ValueError("it has one slice")
     step = (positions[order[-1]] - positions[order[0]]) / (len(order) - 1)
-    if (
-        np.abs(positions[order] - (positions[order[0]] + np.outer(range(len(order)), step))).max()
-        > np.linalg.norm(step) / 4
-    ):
+    even = positions[order[0]] + np.outer(range(len(order)), step)
+    if np.abs(positions[order] - even).max() > np.linalg.norm(step) / 4:
         raise ValueError("its slices are unevenly spaced")
     return [frames[index] for index in order], frames[order[0]].stack(step, len(order))

@@ -64,7 +64,7 @@ def read_series(files: Iterable[File]) -> tuple[list[Series], list[File]]:
         owners = [series for series in found.values() if (series.person.id, series.uid) == uid]
         for series in owners:
             series.files.append(file)
-            if image not in whole:  # or else the export has a sound copy
+            if image not in whole:  # or else the export has an intact copy
                 series.damaged.append(file)
         if not owners:
             strays.append(file)
@@ -87,9 +87,8 @@ def _check_whole(header: Dataset, stream: IO[bytes], size: int) -> None:
     if not has_pixels or syntax == pydicom.uid.DeflatedExplicitVRLittleEndian:
         return
     is_implicit, is_little = header.original_encoding
-    (length,) = struct.unpack(
-        "<I" if is_little else ">I", stream.read(8 if is_implicit else 12)[4 if is_implicit else 8 :]
-    )
+    stream.read(4 if is_implicit else 8)  # the tag, and any value representation
+    (length,) = struct.unpack("<I" if is_little else ">I", stream.read(4))
     if length == 0xFFFFFFFF:
         stream.seek(max(stream.tell(), size - 4096))
         is_whole = _END_OF_FRAGMENTS in stream.read()
@@ -130,15 +129,13 @@ def _describe(header: Dataset, key: tuple[Any, ...]) -> Series:
         technique.add("EP")
     if _value(header, "MRModifierSequence", "InversionRecovery") == "YES":
         technique.add("IR")
-    agent = _text(header.get("ContrastBolusAgent"))
-    is_given = _value(header, "ContrastBolusUsageSequence", "ContrastBolusAgentAdministered")
-    number, date = _number(header.get("SeriesNumber")), _day(header, "StudyDate")
+    number = _number(header.get("SeriesNumber"))
     return Series(
         id=f"s-{digest(key[2:])}",
         person=_person(header),
         study_uid=_text(header.get("StudyInstanceUID")),
         uid=_text(header.SeriesInstanceUID),
-        date=date,
+        date=_day(header, "StudyDate"),
         number=None if number is None else int(number),
         modality=_text(header.get("Modality")),
         description=_text(header.get("SeriesDescription")) or _text(header.get("ProtocolName")),
@@ -150,15 +147,20 @@ def _describe(header: Dataset, key: tuple[Any, ...]) -> Series:
         ti=_number(header.get("InversionTime") or _value(header, "MRModifierSequence", "InversionTimes")) or None,
         flip=_number(_value(header, "MRTimingAndRelatedParametersSequence", "FlipAngle")) or None,
         b_value=_number(_value(header, "MRDiffusionSequence", "DiffusionBValue")),
-        agent=is_given == "YES"
-        if is_given
-        else bool(header.get("ContrastBolusAgentSequence")) or not _NO_AGENT.fullmatch(agent),
+        agent=_has_agent(header),
         injected=_moment(_day(header, "AcquisitionDate"), header.get("ContrastBolusStartTime")),
         matrix=(int(header.get("Rows") or 0), int(header.get("Columns") or 0)),
         pixel_mm=_number(_value(header, "PixelMeasuresSequence", "PixelSpacing")),
         declared_images=int(_number(header.get("ImagesInAcquisition")) or 0),
         declared_step=abs(_number(_value(header, "PixelMeasuresSequence", "SpacingBetweenSlices")) or 0) or None,
     )
+
+
+def _has_agent(header: Dataset) -> bool:
+    if administered := _value(header, "ContrastBolusUsageSequence", "ContrastBolusAgentAdministered"):
+        return administered == "YES"
+    name = _text(header.get("ContrastBolusAgent"))
+    return bool(header.get("ContrastBolusAgentSequence")) or not _NO_AGENT.fullmatch(name)
 
 
 def _drawn_on(seg: Dataset) -> frozenset[str]:
@@ -169,10 +171,8 @@ def _drawn_on(seg: Dataset) -> frozenset[str]:
 def _person(header: Dataset) -> Person:
     others = ("OtherPatientIDs", "OtherPatientNames", "PatientBirthName", "PatientMotherBirthName")
     keywords = ("PatientID", "PatientName", "PatientBirthDate", "IssuerOfPatientID", "AccessionNumber")
-    identifier, name, birth, issuer, accession = (_text(header.get(keyword)) for keyword in keywords)
-    return Person(
-        identifier, name, birth, issuer, accession, " ".join(_text(header.get(one)) for one in others).strip()
-    )
+    values = [_text(header.get(keyword)) for keyword in keywords]
+    return Person._make([*values, " ".join(_text(header.get(keyword)) for keyword in others).strip()])
 
 
 def _started(header: Dataset) -> datetime.datetime | None:
@@ -181,11 +181,9 @@ def _started(header: Dataset) -> datetime.datetime | None:
         return _moment(_day(header, "AcquisitionDateTime"), stamp)
     if header.get("AcquisitionTime"):
         return _moment(_day(header, "AcquisitionDate"), header.AcquisitionTime)
-    return (
-        None
-        if "DERIVED" in _words(header.get("ImageType"))
-        else _moment(_day(header, "SeriesDate"), header.get("SeriesTime"))
-    )
+    if "DERIVED" in _words(header.get("ImageType")):
+        return None
+    return _moment(_day(header, "SeriesDate"), header.get("SeriesTime"))
 
 
 def _day(header: Dataset, keyword: str) -> datetime.date | None:

@@ -91,10 +91,9 @@ def named_contrast(description: str) -> bool | None:
     >>> [named_contrast(name) for name in ("AX T1 C+", "T1 -C", "T1 pre-op", "t1_pre_gad", "T1 PRE/POST")]
     [True, False, None, False, None]
     """
-    text = re.sub(
-        r"w ?[/&] ?wo|wo ?[/&] ?w\b|with and without", "", description.casefold()
-    )  # the request, not the series
-    text = text.replace("contrast", "") if text != description.casefold() else text
+    text, names_request = re.subn(r"w ?[/&] ?wo|wo ?[/&] ?w\b|with and without", "", description.casefold())
+    if names_request:  # which says nothing of this series
+        text = text.replace("contrast", "")
     if _WITHOUT.search(text):
         return None if re.search(r"post(?![-_ ]?op)", text) else False
     return True if _WITH.search(text) else None

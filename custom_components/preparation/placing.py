@@ -7,11 +7,11 @@ import numpy as np
 from scipy import ndimage
 
 from custom_components.cases import Case, Geometry, read_label
+from custom_components.cases.geometry import ROUNDING_VOXELS
 from custom_components.cases.nifti import open_nifti
 from custom_components.preparation.volume import Grid, Volume
 
 LABEL_SCHEME = "brats2023"  # of the labels that preparation writes
-_ROUNDING_VOXELS = 0.25
 #: Another sequence takes the label from the reference only if it then fits the images so many times better.
 _CLEARLY_BETTER = 1.1
 
@@ -27,7 +27,7 @@ def place_label(
     assert case.label is not None
     own = Geometry.of(open_nifti(case.label))
     grids = {name: Geometry.of(open_nifti(source.path)) for name, source in case.images.items()}
-    owners = [drawn_on] if drawn_on else [name for name in grids if grids[name].matches(own, _ROUNDING_VOXELS)]
+    owners = [drawn_on] if drawn_on else [name for name in grids if grids[name].matches(own, ROUNDING_VOXELS)]
     if not owners:  # cropped or resampled, so it is placed by its header, like the label of any case
         reference = next(one for one in grids.values() if np.allclose(one.affine, grid.affine))
         return read_label(replace(case, preparer=None), reference)

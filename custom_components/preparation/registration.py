@@ -120,12 +120,12 @@ class Registration:
     def _search(self, moving: Pyramid) -> np.ndarray:
         there, here = moving.crown(), self.fixed.crown()
         starts = [np.eye(4), *(rigid(turn, there) @ rigid((0, 0, 0), -here) for turn in _TURNS)]
-        found = sorted((self._climb(moving, _SEARCH, start) for start in starts), key=lambda one: -one[0])
+        found = sorted((self._optimise(moving, _SEARCH, start) for start in starts), key=lambda one: -one[0])
         finalists = [np.eye(4), *(transform for _, transform in found[:2])]
-        _, best = max((self._climb(moving, _CHOICE, start) for start in finalists), key=lambda one: one[0])
-        _, best = self._climb(moving, _FINE, best)
+        _, best = max((self._optimise(moving, _CHOICE, start) for start in finalists), key=lambda one: one[0])
+        _, best = self._optimise(moving, _FINE, best)
         if self.fixed.is_stripped and moving.is_stripped:
-            _, outlined = self._climb(moving, _OUTLINE, best)
+            _, outlined = self._optimise(moving, _OUTLINE, best)
             if self.distance(outlined, best) < _DISTORTION_MM and self._dice(moving, outlined) > _SAME_MASK_DICE:
                 return outlined
         return best
@@ -148,7 +148,7 @@ class Registration:
         points = torch.from_numpy(np.c_[places, np.ones(len(places))].astype(np.float32))
         return points, self.fixed.sample(level, points, torch.eye(4, dtype=torch.float64))
 
-    def _climb(self, moving: Pyramid, level: Level, start: np.ndarray) -> tuple[float, np.ndarray]:
+    def _optimise(self, moving: Pyramid, level: Level, start: np.ndarray) -> tuple[float, np.ndarray]:
         """The nearest maximum, weighted by the overlap, and its transform. A step of 1 is one voxel of the level."""
         centred = torch.from_numpy(rigid((0, 0, 0), self.centre))
         before, after = torch.from_numpy(start) @ centred, torch.linalg.inv(centred)
@@ -158,7 +158,7 @@ class Registration:
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
             steps = torch.tensor(values, requires_grad=True)
-            value = -self._shared(moving, level, transform(steps)).clamp(min=1e-9).log()
+            value = -self._mutual_information(moving, level, transform(steps)).clamp(min=1e-9).log()
             return value.item(), torch.autograd.grad(value, steps)[0].numpy()
 
         with torch.enable_grad():
@@ -169,8 +169,8 @@ class Registration:
         overlap = float((weights * moving.sample(level, points, best)[1]).mean())
         return np.exp(-result.fun) * overlap, best.numpy()
 
-    def _shared(self, moving: Pyramid, level: Level, transform: torch.Tensor) -> torch.Tensor:
-        """(H(a) + H(b)) / H(a, b) - 1, which fades where the two hardly overlap."""
+    def _mutual_information(self, moving: Pyramid, level: Level, transform: torch.Tensor) -> torch.Tensor:
+        """Normalised: (H(a) + H(b)) / H(a, b) - 1, which fades where the two hardly overlap."""
         points, (fixed_bins, fixed_weights) = self._targets[level]
         bins, weights = moving.sample(level, points, transform)
         weights, whole = weights * fixed_weights, bins.detach().floor()

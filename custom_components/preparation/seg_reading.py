@@ -144,9 +144,7 @@ def _levels(seg: Dataset, source: Grid, name: str) -> Volume:
             parts = {number: pixels > int(seg.get("MaximumFractionalValue") or 1) / 2}
         for number, mask in parts.items():
             if mask.any():
-                np.maximum(
-                    levels[..., index], mask.T * np.uint8(_level(segments[number], name)), out=levels[..., index]
-                )
+                levels[..., index] = np.maximum(levels[..., index], mask.T * np.uint8(_level(segments[number], name)))
     return Volume(levels, grid.affine)
 
 

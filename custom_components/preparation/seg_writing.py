@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import highdicom as hd
+import nibabel as nib
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
@@ -83,10 +84,8 @@ def dicom_results(levels: Volume, headers: Sequence[Dataset], origin: Origin) ->
 
 
 def _check_same_voxels(mask: Grid, series: Grid) -> None:
-    indices = np.c_[series.corners(), np.ones(8)] @ np.linalg.inv(mask.affine).T
-    is_same = np.allclose(indices[:, :3].min(axis=0), -0.5, atol=0.3) and np.allclose(
-        indices[:, :3].max(axis=0) + 0.5, mask.shape, atol=0.3
-    )
+    corners = nib.affines.apply_affine(np.linalg.inv(mask.affine), series.corners()) + 0.5
+    is_same = np.allclose(corners.min(axis=0), 0, atol=0.3) and np.allclose(corners.max(axis=0), mask.shape, atol=0.3)
     if not is_same or sorted(mask.shape) != sorted(series.shape):
         raise ValueError("its frames are not the voxels of the mask")
 
@@ -255,9 +254,7 @@ def _instances(frames: Sequence[Frame]) -> list[Dataset]:
 
 
 def _reference(instance: Dataset) -> Dataset:
-    reference = Dataset()
-    reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = instance.SOPClassUID, instance.SOPInstanceUID
-    return reference
+    return dataset_of(ReferencedSOPClassUID=instance.SOPClassUID, ReferencedSOPInstanceUID=instance.SOPInstanceUID)
 
 
 def _equipment() -> dict[str, Any]:
@@ -290,7 +287,8 @@ def _as_file(target: Dataset, source: Dataset) -> bytes:
         elif keyword.endswith("Name"):
             value = str(value)
         setattr(target, keyword, copy.deepcopy(value))
-    if target.get("PatientIdentityRemoved") == "YES" and not any(target.get(key) for key in _IDENTITY[6:8]):
+    method = target.get("DeidentificationMethod") or target.get("DeidentificationMethodCodeSequence")
+    if target.get("PatientIdentityRemoved") == "YES" and not method:
         del target.PatientIdentityRemoved
     buffer = io.BytesIO()
     target.save_as(buffer, enforce_file_format=True)

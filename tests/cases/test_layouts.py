@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from custom_components.cases import find_cases, survey
-from custom_components.cases.discovery import case_of, walk
+from custom_components.cases.discovery import case_of
 from custom_components.cases.naming import series_role
+from custom_components.cases.walking import walk
 from tests.support import save
 
 
