@@ -59,12 +59,11 @@ class Annotations:
         self.location: Path | None = rounds[0][1] if rounds else None
         self.levels: dict[str, dict[int, np.ndarray]] = {}
         self.whole: set[str] = set()
-        self.rows: list[dict[str, Any]] = []
         self.problems: dict[str, str] = {}
         self.unread: list[Path] = []
         self._added: list[dict[str, Any]] = []
         self._statuses: dict[tuple[str, int], str] = {}
-        handouts, store = Handouts(self._hand_out(rounds), masks), Kept(kept)
+        handouts, store = Handouts(self._find_handouts(rounds), masks), Kept(kept)
         for name in sorted({*handouts.by_case, *store.names()} & self.cases.keys()):
             self._read_case(self.cases[name], handouts, store)
         self.rows = [self._row(handout) for handout in handouts.all] + self._added
@@ -124,13 +123,11 @@ class Annotations:
             painted[..., geometry.axial_index(index)] = plane
         return painted
 
-    def _hand_out(self, rounds: Sequence[tuple[Selection, Path]]) -> list[Handout]:
+    def _find_handouts(self, rounds: Sequence[tuple[Selection, Path]]) -> list[Handout]:
         """Every selected slice, with the marks of any copy of its table. Files that answer none are reported."""
         items = [item for selection, _ in rounds for item in selection.slices]
-        names, drafts = (
-            {*self.cases, *(item.case for item in items)},
-            {item.draft.sha256 for item in items if item.draft},
-        )
+        names = {*self.cases, *(item.case for item in items)}
+        drafts = {item.draft.sha256 for item in items if item.draft}
         folders = dict.fromkeys(folder.resolve() for _, folder in rounds)
         found = {folder: Returned(folder, names, drafts, self.label_scheme, self.cases.values()) for folder in folders}
         originals = {(selection.folder / "selection.csv").resolve() for selection, _ in rounds if selection.folder}
@@ -173,7 +170,8 @@ class Annotations:
                 if any(plane.shape != shape[:2] or index >= shape[2] for index, plane in planes.items()):
                     raise CaseRefusedError(f"the annotations of {case.name} were made on a scan of another size")
                 self.levels[case.name] = planes
-                self.whole |= {case.name} if len(kept) == shape[2] else set()
+                if len(kept) == shape[2]:
+                    self.whole.add(case.name)
                 self._statuses |= {(case.name, index): ANNOTATED if index in kept else SIMULATED for index in planes}
                 asked = {one.item.slice for one in handouts.by_case[case.name] if one.item.is_of(scan)}
                 self._added += [

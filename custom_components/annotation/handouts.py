@@ -43,9 +43,8 @@ class Handout:
         draft = self.item.draft
         if draft is None:
             return None
-        plane = (
-            unpack(draft.packed) if draft.packed else next(filter(draft.matches, self._guess(geometry, returned)), None)
-        )
+        guesses = filter(draft.matches, self._guess(geometry, returned))
+        plane = unpack(draft.packed) if draft.packed else next(guesses, None)
         return plane if plane is not None and plane.shape == geometry.shape[:2] else None
 
     def _guess(self, geometry: Geometry, returned: np.ndarray | None) -> Iterator[np.ndarray]:
@@ -80,12 +79,9 @@ class Handouts:
     @functools.cached_property
     def _mask_folders(self) -> list[Path]:
         below = {handout.returned.folder for handout in self.all}
-        beside = {
-            folder.absolute().parent for folder in {*below, *(one.selection.folder for one in self.all)} if folder
-        }
-        records = [
-            record for folder in beside for pattern in ("run.json", "*/run.json") for record in folder.glob(pattern)
-        ]
+        selections = {handout.selection.folder for handout in self.all if handout.selection.folder}
+        beside = {folder.absolute().parent for folder in below | selections}
+        records = [record for folder in beside for record in (*folder.glob("run.json"), *folder.glob("*/run.json"))]
         records += [record for folder in below for record in folder.rglob("run.json")]
         return [*self._masks, *sorted({record.with_name("masks") for record in records})]
 

@@ -10,7 +10,7 @@ from custom_components import __version__
 from custom_components.annotation.handouts import Handout, Handouts
 from custom_components.annotation.kept import CaseRecord, KeptSlice, SeenFile
 from custom_components.annotation.label_file import LabelFile
-from custom_components.annotation.offers import MISTAKE, Change, Objection, Offer, is_edit, judge
+from custom_components.annotation.offers import MISTAKE, Change, Offer, Rejection, assess, is_edit
 from custom_components.annotation.selection_file import pack
 from custom_components.cases import Case, Geometry
 from custom_components.cases.reading import read_geometry
@@ -34,7 +34,7 @@ class Intake:
         self.asked = [one for one in self.own if one.item.is_of(scan)]
         self.paths = sorted({path for one in self.own for path in one.returned.labels.get(case.name, ())})
         self.offers: dict[int, list[Offer]] = defaultdict(list)
-        self.objections: dict[int, list[Objection]] = defaultdict(list)
+        self.rejections: dict[int, list[Rejection]] = defaultdict(list)
         self.simulated: dict[int, str] = {}
         self.problems: list[str] = []
         self.present: set[str] = set()
@@ -49,22 +49,22 @@ class Intake:
                 self._read(path)
             self._withdraw()
             for index, offers in sorted(self.offers.items()):
-                self._settle(index, offers)
+                self._resolve(index, offers)
             if any(one.item.whole for one in self.asked) and self.offers and not self.has_whole:
                 self.problems.append(
                     f"{self.case.name} is marked all, but its file holds only single slices, so the rest of it does "
                     "not count. To correct a whole case, start from its mask; otherwise write yes"
                 )
             accepted = self.record.of_scan(self.scan)
-            worst = {index: max(found) for index, found in sorted(self.objections.items())}
+            worst = {index: max(found) for index, found in sorted(self.rejections.items())}
             self.problems += [
-                f"slice {index} of {self.case.name} is not annotated: {objection.status}"
-                for index, objection in worst.items()
-                if objection.weight == MISTAKE and index not in accepted
+                f"slice {index} of {self.case.name} is not annotated: {rejection.status}"
+                for index, rejection in worst.items()
+                if rejection.severity == MISTAKE and index not in accepted
             ]
             self.record.last = {
                 "key": key,
-                "statuses": [[index, objection.status] for index, objection in worst.items()],
+                "statuses": [[index, rejection.status] for index, rejection in worst.items()],
                 "problems": list(dict.fromkeys(self.problems)),
                 "simulated": [*map(list, self.simulated.items())],
             }
@@ -76,9 +76,8 @@ class Intake:
         files = [(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
         asked = [(one.token, one.item.axis, one.item.done, one.item.whole, one.copied_mark) for one in self.asked]
         full = [one.returned.full.get(self.case.name) for one in self.asked[-1:]]
-        return hashlib.sha256(
-            ascii((__version__, files, asked, full, self.scan, self.label_scheme)).encode()
-        ).hexdigest()
+        facts = (__version__, files, asked, full, self.scan, self.label_scheme)
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
     def _read(self, path: Path) -> None:
         asked = [one for one in self.asked if path in one.returned.labels.get(self.case.name, ())]
@@ -86,14 +85,14 @@ class Intake:
             sha256 = file_hash(path)
             self.present.add(sha256)
             if asked and not self._is_of_other_scan(path, sha256, asked):
-                geometry = self._geometry(asked)
-                self._hear(LabelFile(path, self.case, geometry, asked, self.handouts, self.label_scheme), sha256)
+                file = LabelFile(path, self.case, self._geometry(asked), asked, self.handouts, self.label_scheme)
+                self._collect_offers(file, sha256)
             elif not asked and (replaced := self.own[-1].item.scan):
                 self.record.scans.setdefault(sha256, replaced)
         except (CaseRefusedError, OSError) as error:
             self.problems.append(str(error))
             for one in asked:
-                self.objections[one.item.slice].append(Objection(MISTAKE + 1, "its file cannot be used"))
+                self.rejections[one.item.slice].append(Rejection(MISTAKE + 1, "its file cannot be used"))
 
     def _is_of_other_scan(self, path: Path, sha256: str, asked: Sequence[Handout]) -> bool:
         """A blank file has the same bytes for any scan, and a full label lies beside the scan that it is of."""
@@ -103,7 +102,7 @@ class Intake:
         if self.scan is None or is_blank or is_beside or self.record.scans.get(sha256, self.scan) == self.scan:
             return False
         for one in asked:
-            self.objections[one.item.slice].append(Objection(0, "its file was made for the scan that it had before"))
+            self.rejections[one.item.slice].append(Rejection(0, "its file was made for the scan that it had before"))
         return True
 
     def _geometry(self, asked: Sequence[Handout]) -> Geometry:
@@ -116,29 +115,28 @@ class Intake:
                 )
         return geometry
 
-    def _hear(self, file: LabelFile, sha256: str) -> None:
+    def _collect_offers(self, file: LabelFile, sha256: str) -> None:
         if file.is_simulated:
             self.simulated |= {index: pack(levels) for index, levels in file.levels.items()}
             return
         seen, annotated = self._seen(file, sha256), self.record.of_scan(self.scan)
         for one in file.asked:
-            verdict = judge(file, seen, one, annotated)
-            if isinstance(verdict, Offer):
-                self.offers[one.item.slice].append(verdict)
+            result = assess(file, seen, one, annotated)
+            if isinstance(result, Offer):
+                self.offers[one.item.slice].append(result)
             else:
-                self.objections[one.item.slice].append(verdict)
+                self.rejections[one.item.slice].append(result)
         if file.is_whole:
-            self._hear_whole(file, seen)
+            self._offer_other_slices(file, seen)
 
-    def _hear_whole(self, file: LabelFile, seen: SeenFile) -> None:
-        offered = {index: offer for index, offers in self.offers.items() for offer in offers if offer.file is file}
+    def _offer_other_slices(self, file: LabelFile, seen: SeenFile) -> None:
+        offered = {index for index, offers in self.offers.items() for offer in offers if offer.file is file}
         marked = next(one for one in file.asked if one.item.whole)
+        mark = "" if marked.copied_mark else "all"
         if marked.item.slice in offered:  # a blank file may be another round's
-            for index in file.levels.keys() - offered.keys():
+            for index in file.levels.keys() - offered:
                 change = Change.NONE if file.is_model_mask(index) else Change.PAINTED
-                self.offers[index].append(
-                    Offer(file.levels[index], change, seen, file, "" if marked.copied_mark else "all")
-                )
+                self.offers[index].append(Offer(file.levels[index], change, seen, file, mark))
             self.has_whole = True
 
     def _seen(self, file: LabelFile, sha256: str) -> SeenFile:
@@ -163,16 +161,17 @@ class Intake:
         is_whole = any(one.item.whole for one in self.asked)
         unmarked = {one.item.slice for one in self.asked} - {one.item.slice for one in self.asked if one.item.done}
         for index, kept in self.record.of_scan(self.scan).items():
-            is_taken_back = {"": False, "yes": index in unmarked, "all": bool(self.asked) and not is_whole}[kept.mark]
+            is_taken_back = kept.mark == "yes" and index in unmarked
+            is_taken_back |= kept.mark == "all" and bool(self.asked) and not is_whole
             if is_taken_back and kept.sha256 in self.present:
                 self.record.slices.remove(kept)
 
-    def _settle(self, index: int, offers: list[Offer]) -> None:
+    def _resolve(self, index: int, offers: list[Offer]) -> None:
         """A change beats an untouched draft, and a later file an earlier one. Files that came together must agree."""
         kept = self.record.of_scan(self.scan).get(index)
-        rivals = [offer.seen for offer in offers if offer.change is Change.PAINTED]
-        rivals += [seen for seen in self.record.files if kept and seen.sha256 == kept.sha256]
-        offers = [offer for offer in offers if not any(_leaves_to(offer, rival, index) for rival in rivals)]
+        others = [offer.seen for offer in offers if offer.change is Change.PAINTED]
+        others += [seen for seen in self.record.files if kept and seen.sha256 == kept.sha256]
+        offers = [offer for offer in offers if not any(_is_split_with(offer, other, index) for other in others)]
         standing = [offer for offer in offers if kept and offer.seen.sha256 == kept.sha256]
         if kept:
             offers = [offer for offer in offers if _supersedes(offer, kept)]
@@ -184,7 +183,7 @@ class Intake:
         if len({offer.levels.tobytes() for offer in offers}) > 1:
             paths = " and ".join(sorted({str(offer.file.path) for offer in offers}))
             self.problems.append(f"{paths} have different annotations of {self.case.name}; move the outdated one away")
-            self.objections[index].append(Objection(MISTAKE + 1, "its files disagree"))
+            self.rejections[index].append(Rejection(MISTAKE + 1, "its files disagree"))
             return
         source = _name(newest.file), newest.seen.sha256
         mark = "" if kept and not kept.mark and kept.packed == pack(newest.levels) else newest.mark
@@ -202,8 +201,8 @@ def _supersedes(offer: Offer, kept: KeptSlice) -> bool:
     return offer.seen.since > kept.since and (offer.change is not Change.NONE or is_saved_over)
 
 
-def _leaves_to(offer: Offer, rival: SeenFile, index: int) -> bool:
+def _is_split_with(offer: Offer, other: SeenFile, index: int) -> bool:
     """Whether the two files share the work, so that one is blank on the slice only because the other has it."""
-    if offer.change is not Change.ERASED or rival.name == _name(offer.file) or index not in rival.labelled:
+    if offer.change is not Change.ERASED or other.name == _name(offer.file) or index not in other.labelled:
         return False
-    return bool(offer.file.labelled) and offer.file.labelled.isdisjoint(rival.labelled)
+    return bool(offer.file.labelled) and offer.file.labelled.isdisjoint(other.labelled)

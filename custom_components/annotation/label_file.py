@@ -11,7 +11,13 @@ import numpy as np
 
 from custom_components.annotation.dicom_seg import is_dicom, read_seg_labels
 from custom_components.annotation.handouts import Handout, Handouts, as_bytes
-from custom_components.annotation.mistakes import TELLING_VOXELS, dice, differs_only_in_numbers, is_volume, renumbering
+from custom_components.annotation.mistakes import (
+    DISTINCTIVE_VOXELS,
+    dice,
+    differs_only_in_numbers,
+    is_volume,
+    renumbering,
+)
 from custom_components.annotation.returned import read_labels
 from custom_components.annotation.selection_file import unpack
 from custom_components.annotation.slicer import NAME_THE_SEGMENTS
@@ -64,7 +70,8 @@ class LabelFile:
         for one in asked:
             if one.item.slice not in self.drafts:
                 plane = one.draft_values(geometry, self.plane(one.item.slice))
-                self.drafts |= {} if plane is None else {one.item.slice: plane}
+                if plane is not None:
+                    self.drafts[one.item.slice] = plane
         masks = handouts.masks_of(case.name, geometry) if self.is_volume else ()
         self.base = next(filter(self._began_as, masks), None)
 
@@ -101,11 +108,11 @@ class LabelFile:
 
     def rounds_left_as_drafted(self) -> set[int]:
         """The rounds with a slice that equals its draft, and not by chance."""
-        telling = [(one, one.item.draft) for one in self.asked if one.item.draft]
+        drafted = [(one, one.item.draft) for one in self.asked if one.item.draft]
         return {
             one.round
-            for one, draft in telling
-            if draft.voxels >= TELLING_VOXELS and draft.matches(self.plane(one.item.slice))
+            for one, draft in drafted
+            if draft.voxels >= DISTINCTIVE_VOXELS and draft.matches(self.plane(one.item.slice))
         }
 
     def painted_beside(self, index: int) -> int | None:
@@ -118,9 +125,10 @@ class LabelFile:
 
         if self.is_volume and self.base is None:
             return None
-        return next(
-            (index + way for way in (-1, 1) if is_painted(index + way) and not is_painted(index + 2 * way)), None
-        )
+        for step in (-1, 1):
+            if is_painted(index + step) and not is_painted(index + 2 * step):
+                return index + step
+        return None
 
     def _began_as(self, mask: np.ndarray) -> bool:
         others = self.labelled - self.selected
@@ -159,21 +167,21 @@ class LabelFile:
             if level
         )
 
-    def _beside_origin(self) -> tuple[np.ndarray, np.ndarray, list[int]]:
-        """Its labelled slices in the draft's scheme, what they began as, and their indices."""
+    def _with_drafts(self) -> tuple[np.ndarray, np.ndarray, list[int]]:
+        """Its labelled slices in the draft's scheme, their drafts, and their indices."""
         indices = sorted(self.labelled & self.selected)
-        values, origins = np.zeros((2, *self.geometry.shape[:2], len(indices)), dtype=np.uint8)
+        values, drafts = np.zeros((2, *self.geometry.shape[:2], len(indices)), dtype=np.uint8)
         for row, index in enumerate(indices):
-            values[..., row], origins[..., row] = encode(self.levels[index], self.scheme), self.drafts.get(index, 0)
-        return values, origins, indices
+            values[..., row], drafts[..., row] = encode(self.levels[index], self.scheme), self.drafts.get(index, 0)
+        return values, drafts, indices
 
     def _check_segments(self) -> None:
         """Slicer names a draft's segments after their values, but a new segment after the lowest free number."""
         if self._unnamed is None:
             return
-        values, origins, indices = self._beside_origin()
+        values, drafts, indices = self._with_drafts()
         unnamed = self._unnamed[..., [self.geometry.axial_index(index) for index in indices]]
-        trusted = set(np.unique(values[unnamed & (values == origins)]).tolist())
+        trusted = set(np.unique(values[unnamed & (values == drafts)]).tolist())
         used = self._values[self._unnamed] if self.is_whole else values[unnamed]
         if unknown := set(np.unique(used).tolist()) - trusted:
             raise CaseRefusedError(
@@ -182,8 +190,8 @@ class LabelFile:
             )
 
     def _check_numbers(self) -> None:
-        values, origins, _ = self._beside_origin()
-        if (self._unnamed is None or self._unnamed.any()) and (moved := renumbering(values, origins)):
+        values, drafts, _ = self._with_drafts()
+        if (self._unnamed is None or self._unnamed.any()) and (moved := renumbering(values, drafts)):
             changes = " and ".join(f"{value} where its draft has {meant}" for value, meant in moved.items())
             raise CaseRefusedError(
                 f"{self.path} has {changes}, as when 3D Slicer renumbers an export. In Slicer, {NAME_THE_SEGMENTS}, "
@@ -191,18 +199,15 @@ class LabelFile:
             )
 
     def _check_patient(self, handouts: Handouts) -> None:
-        values, origins, indices = self._beside_origin()
+        values, drafts, indices = self._with_drafts()
         is_edited = not all(map(self.is_draft, indices))
         least = _LARGE_MM2 / (self.geometry.spacing[0] * self.geometry.spacing[1])
-        if other := self._resembled(handouts, dice(values, origins), int(np.count_nonzero(origins)) >= least):
+        overlap, has_large_drafts = dice(values, drafts), int(np.count_nonzero(drafts)) >= least
+        if other := self._resembled(handouts, overlap, has_large_drafts):
             sign = f"it resembles the draft of {other}"
-        elif (
-            is_edited
-            and min(np.count_nonzero(values), np.count_nonzero(origins)) >= least
-            and dice(values, origins) < 0.1
-        ):
+        elif is_edited and has_large_drafts and np.count_nonzero(values) >= least and overlap < 0.1:
             sign = "its labels lie elsewhere than the draft's"
-        elif is_edited and self._outside_brain(values, indices) > max(TELLING_VOXELS, np.count_nonzero(values) / 4):
+        elif is_edited and self._outside_brain(values, indices) > max(DISTINCTIVE_VOXELS, np.count_nonzero(values) / 4):
             sign = "much of its labels lies outside the brain"
         else:
             return
@@ -211,19 +216,19 @@ class LabelFile:
             f"fits them, name it {self.case.name}_as-is"
         )
 
-    def _resembled(self, handouts: Handouts, own: float, is_telling: bool) -> str | None:
+    def _resembled(self, handouts: Handouts, own: float, has_large_drafts: bool) -> str | None:
         """Another case, or an earlier scan of this one, whose drafts it follows much better than its own.
 
-        ``own`` is its Dice with those, which ``is_telling`` if they are large.
+        ``own`` is its Dice with those, which are large if ``has_large_drafts``.
         """
         # A whole tumour meets many drafts by chance.
-        needed = max(own + 0.3, 0.9 if self.is_volume and not is_telling else 0.75)
+        needed = max(own + 0.3, 0.9 if self.is_volume and not has_large_drafts else 0.75)
         pairs = defaultdict(list)
         for index in self.labelled:
             for other in handouts.by_slice.get(index, ()):
                 item, draft = other.item, other.item.draft
                 is_own = item.case == self.case.name and item.is_of(self.asked[-1].item.scan)
-                if is_own or not draft or draft.voxels < TELLING_VOXELS:
+                if is_own or not draft or draft.voxels < DISTINCTIVE_VOXELS:
                     continue
                 name = item.case if item.case != self.case.name else "the scan that this case had before"
                 if draft.matches(self.plane(index)) and not (index in self.selected and self.is_draft(index)):

@@ -29,13 +29,9 @@ def read_copies(tables: Iterable[Path], known: Sequence[SelectedSlice], selected
     """The marks on ``known`` slices. ``selected`` are the (case, slice) pairs of this selection and any other."""
     found, keys = CopiedMarks([], {}, []), {item.key for item in known}
     for path in tables:
-        if path.suffix.lower() not in (".csv", ".tsv"):
-            if _COPY.fullmatch(path.name):
-                found.problems[path] = f"the marks in {path} were not read; save it as CSV, and move it away"
-            else:
-                found.others.append(path)
-            continue
         try:
+            if path.suffix.lower() not in (".csv", ".tsv"):
+                raise InputError(f"the marks in {path} were not read; save it as CSV, and move it away")
             marked = [item for item in read_marks(path, known) if item.done]
         except InputError as error:
             if _COPY.fullmatch(path.name):

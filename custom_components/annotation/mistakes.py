@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 #: A slice with this many labelled voxels does not equal or resemble a draft by chance.
-TELLING_VOXELS = 20
+DISTINCTIVE_VOXELS = 20
 
 
 def dice(one: np.ndarray, other: np.ndarray) -> float:

@@ -34,14 +34,14 @@ class Offer(NamedTuple):
     is_own: bool = True
 
 
-class Objection(NamedTuple):
-    """Why a file has no annotation of a slice. Of several files' objections, the heaviest is reported."""
+class Rejection(NamedTuple):
+    """Why a file has no annotation of a slice. Of several files' rejections, the most severe is reported."""
 
-    weight: int
+    severity: int
     status: str
 
 
-#: Objections of this weight are mistakes, and not unfinished work.
+#: Rejections of this severity are mistakes, and not unfinished work.
 MISTAKE = 3
 
 
@@ -54,7 +54,7 @@ def is_edit(file: LabelFile, handout: Handout) -> bool:
     return not (file.is_draft(index) or file.is_other_draft(index) or file.is_model_mask(index) or is_older_mask)
 
 
-def judge(file: LabelFile, seen: SeenFile, handout: Handout, annotated: Collection[int]) -> Offer | Objection:
+def assess(file: LabelFile, seen: SeenFile, handout: Handout, annotated: Collection[int]) -> Offer | Rejection:
     """What ``file`` says of one slice. ``annotated`` are the case's slices that were accepted before."""
     item, index = handout.item, handout.item.slice
     if handout.token in seen.edited:
@@ -62,13 +62,13 @@ def judge(file: LabelFile, seen: SeenFile, handout: Handout, annotated: Collecti
     is_empty, is_draft = index not in file.labelled, file.is_draft(index)
     was_asked = handout.token in seen.asked
     if was_asked and item.draft and (painted := file.painted_beside(index)) is not None and not file.is_whole:
-        return Objection(
+        return Rejection(
             MISTAKE,
             f"slice {painted} was corrected instead. Slices count from 0 here: correct the one that a viewer counting "
             f"from 1, such as ITK-SNAP, calls {index + 1}, and undo the other",
         )
     if file.is_other_draft(index):
-        return Objection(0, "its file is the draft of another selection")
+        return Rejection(0, "its file is the draft of another selection")
     is_own = file.is_volume or (
         (was_asked or not item.draft) and handout.round in _rounds_answered(file, seen, annotated)
     )
@@ -95,30 +95,30 @@ def _rounds_answered(file: LabelFile, seen: SeenFile, annotated: Collection[int]
     return rounds if len(rounds) == 1 else set()
 
 
-def _not_in_file(file: LabelFile, handout: Handout, was_asked: bool) -> Objection:
+def _not_in_file(file: LabelFile, handout: Handout, was_asked: bool) -> Rejection:
     item = handout.item
     if not was_asked:
-        return Objection(0, "its file came back before this slice was handed out")
+        return Rejection(0, "its file came back before this slice was handed out")
     if not item.done:
         found = "has labels on other slices only" if file.labelled else "is empty"
-        return Objection(1, f"its file {found}, and not marked done")
-    return Objection(
+        return Rejection(1, f"its file {found}, and not marked done")
+    return Rejection(
         1,
         "marked done, but no file was made from its draft; return that draft, corrected if need be, as "
         f"{item.case}_round{item.round}",
     )
 
 
-def _unmarked(file: LabelFile, handout: Handout, was_asked: bool) -> Objection:
+def _unmarked(file: LabelFile, handout: Handout, was_asked: bool) -> Rejection:
     index = handout.item.slice
     if file.is_draft(index):
         reason = "same as its draft"
     elif not handout.item.draft:
         reason = "its draft is not in selection.json"
     elif not was_asked:
-        return Objection(0, "its file came back before this slice was handed out")
+        return Rejection(0, "its file came back before this slice was handed out")
     elif index in file.labelled:
         reason = "same as the model's mask"
     else:
         reason = "empty in its file"
-    return Objection(2, f"{reason}, and not marked done")
+    return Rejection(2, f"{reason}, and not marked done")
