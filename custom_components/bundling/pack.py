@@ -19,6 +19,7 @@ from custom_components.models.sources import load_model
 from custom_components.workflows.stages import NESTED, SHIPPED, companion
 
 _PACKAGE = Path(__file__).parents[1]
+_PACKAGE_FILES = ("**/*.py", "*/*.pt", "*/templates/*.*", "review/page/*.*")
 _MODELS = ("source_unet", "vista_tta", "sfada_net", "rugs_selection")
 _TENSORS = ("models/model.pt", "state/*.pt")
 
@@ -53,7 +54,7 @@ def pack(output_dir: Location, bundle: Any = None, name: str | None = None, over
 def _files(root: Path) -> dict[str, bytes]:
     """A bundle's content by relative path. MONAI's ``load`` reads only JSON configs, so those are added."""
     is_ours = DECLARATION in read_metadata(root)
-    found = [path for pattern in (*PUBLIC, *_TENSORS) for path in sorted(root.glob(pattern))]
+    found = [path for pattern in (*PUBLIC, *_TENSORS) for path in sorted(root.glob(pattern)) if path.is_file()]
     files = {path.relative_to(root).as_posix(): path.read_bytes() for path in found}
     if (root / "configs" / "workflow.yaml").is_file():
         for name in _MODELS:
@@ -75,7 +76,7 @@ def _has_network(root: Path) -> bool:
 
 
 def _package() -> dict[str, bytes]:
-    found = sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.glob("*/*.pt"), *_PACKAGE.glob("*/templates/*.*")])
+    found = sorted(path for pattern in _PACKAGE_FILES for path in _PACKAGE.glob(pattern))
     return {path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes() for path in found}
 
 

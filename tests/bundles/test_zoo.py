@@ -57,6 +57,14 @@ def test_the_metadata_has_what_its_schema_requires(packed, name):
     assert all(fields <= tensor.keys() for side in metadata["network_data_format"].values() for tensor in side.values())
 
 
+def test_a_pack_has_the_whole_package(packed):
+    def files(root):
+        found = (root / "custom_components").rglob("*.*")
+        return {path.relative_to(root) for path in found if path.suffix not in (".pyc", ".typed")}
+
+    assert files(packed / "source_unet") == files(ROOT)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_zoos_rules(packed, phantoms, name):
     root = packed / name
