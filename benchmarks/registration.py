@@ -23,9 +23,10 @@ from scipy import ndimage
 
 from benchmarks.timing import BUNDLES
 from custom_components.cases import Case, Source, find_cases, read_label, read_scan
+from custom_components.cases.naming import SUFFIXES
 from custom_components.cases.schemes import encode
 from custom_components.errors import CaseRefusedError
-from custom_components.preparation.assembly import SUFFIXES, assemble
+from custom_components.preparation.assembly import assemble
 from custom_components.preparation.extraction import brain_mask
 from custom_components.preparation.volume import Grid, Volume, rigid
 from custom_components.tables import read_table

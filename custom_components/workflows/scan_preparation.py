@@ -9,6 +9,7 @@ from typing import Any
 from custom_components.arguments import Location, checked
 from custom_components.cases import Case, Scan, read_label, read_scan, write_nifti
 from custom_components.cases.loading import load_cases
+from custom_components.cases.naming import SUFFIXES
 from custom_components.cases.schemes import encode
 from custom_components.errors import CaseRefusedError, InputError, check_choice
 from custom_components.preparation.extra import require_extra
@@ -108,8 +109,6 @@ def _is_kept(store: PreparedScans, case: Case) -> bool:
 
 def _keep(store: PreparedScans, case: Case, scan: Scan) -> None:
     """Complete the record of a NIfTI case with its label and its flags. One that needed no preparation is copied."""
-    from custom_components.preparation.assembly import SUFFIXES  # slow to import
-
     geometry, record = scan.geometry, store.current(case) if store.known(case) else None
 
     def write(suffix: str, voxels: Any) -> str:
