@@ -25,6 +25,15 @@ def check_choice(key: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"{key} is {value!r}; choose from {', '.join(choices)}")
 
 
+def counted(count: int, noun: str) -> str:
+    """For messages.
+
+    >>> counted(1, "case"), counted(0, "new slice")
+    ('1 case', '0 new slices')
+    """
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def summarise_problems(problems: Mapping[str, str]) -> str:
     """Indented lines of ``name: message``, at most 25 however many cases there are.
 

@@ -6,6 +6,8 @@ from statistics import fmean
 
 from scipy import stats
 
+from custom_components.errors import counted
+
 #: With annotations in this many cases, fine-tuning has been the safer choice in trials; with fewer, it can do harm.
 ENOUGH_CASES = 12
 _LEAST_HELD_OUT = 3
@@ -55,8 +57,8 @@ def judge(before: Sequence[float], after: Sequence[float], annotated: int, final
     """
     if not before:
         sentence = (
-            f"With annotations in {_cases(annotated)}, none could be held out to check fine-tuning, so the model "
-            "before it makes the final masks; annotate more cases."
+            f"With annotations in {counted(annotated, 'case')}, none could be held out to check fine-tuning, so "
+            "the model before it makes the final masks; annotate more cases."
         )
         return Verdict(annotated, 0, None, None, None, None, False, sentence)
     gain, low, high = interval([new - old for old, new in zip(before, after, strict=True)])
@@ -75,11 +77,12 @@ def judge(before: Sequence[float], after: Sequence[float], annotated: int, final
         )
     else:
         use_after, reason = False, "that is too little evidence, so the model before it makes the final masks"
+        reason += f"; annotate at least {ENOUGH_CASES if is_telling else 2 * _LEAST_HELD_OUT} cases"
     spread = (
         "" if low is None or high is None else f", 95% interval {max(low, -1) * 100:+.1f} to {min(high, 1) * 100:+.1f}"
     )
     sentence = (
-        f"On the annotated slices of {_cases(len(before))} held out from training, fine-tuning took Dice from "
+        f"On the annotated slices of {counted(len(before), 'case')} held out from training, fine-tuning took Dice from "
         f"{100 * fmean(before):.1f} to {100 * fmean(after):.1f} ({100 * gain:+.1f}{spread}): {reason}."
     )
     return Verdict(annotated, len(before), fmean(before), fmean(after), low, high, use_after, sentence)
@@ -94,7 +97,3 @@ def joint_verdict(verdicts: Sequence[Verdict]) -> Verdict:
     sentence = " ".join(f"Model {number}: {one.sentence}" for number, one in enumerate(verdicts, start=1))
     use_after = any(one.use_after for one in verdicts)
     return Verdict(first.annotated, first.held_out, before, after, None, None, use_after, sentence)
-
-
-def _cases(count: int) -> str:
-    return f"{count} case{'s' * (count != 1)}"

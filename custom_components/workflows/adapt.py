@@ -15,7 +15,7 @@ from torch import nn
 from custom_components import distributed
 from custom_components.annotation import Annotations
 from custom_components.arguments import Count, Location, Natural, Weight, checked
-from custom_components.errors import InputError
+from custom_components.errors import InputError, counted
 from custom_components.metrics import Verdict
 from custom_components.metrics.confidence import SURE_AFTER_SLICES
 from custom_components.metrics.verdict import joint_verdict
@@ -174,7 +174,8 @@ class AdaptationResults:
     ) -> None:
         kind = "simulated annotations" if self.annotations.is_simulated else "annotations"
         cases = f"{len(self.cohort.cases) - len(refusals)} {'phantoms' if self.cohort.is_phantoms else 'cases'}"
-        labels = f"with {kind} of {self.annotations.count} slices" if self.annotations.count else "without labels"
+        count = self.annotations.count
+        labels = f"with {kind} of {counted(count, 'slice')}" if count else "without labels"
         summary = f"{how}, on {cases} {labels}."
         if verdict:
             logger.info(verdict.sentence)

@@ -10,6 +10,7 @@ from ignite.engine import Engine, Events
 
 from custom_components import distributed
 from custom_components.arguments import Location
+from custom_components.errors import counted
 from custom_components.files import digest
 from custom_components.models import Model
 from custom_components.models.model import FORMAT_VERSION
@@ -58,7 +59,7 @@ class AdaptedBundle:
         earlier = [case for case, key in keys if key in engine.studied]
         if not new:
             return
-        logger.info("Learning from the site's %d new cases, without labels.", len(new))
+        logger.info("Learning from the site's %s, without labels.", counted(len(new), "new case"))
         attempt = digest([self.output.fingerprint, [key for _, key in keys], engine.studied])
         for index, (member, learner) in enumerate(zip(self.model.members, learners, strict=True)):
             pick = functools.partial(self._image, index)
@@ -74,7 +75,7 @@ class AdaptedBundle:
         return self.model.views(data)[member][0]
 
     def _write(self, engine: CaseEvaluator) -> None:
-        step = f"Adapted without labels by `{self.method}`, on {engine.cases_learnt} cases of a site."
+        step = f"Adapted without labels by `{self.method}`, on {counted(engine.cases_learnt, 'case')} of a site."
         stream = {"format_version": FORMAT_VERSION, "method": self.method, "state": self.adapter.state_dict()}
         with self.output.site.writing("bundle") as folder:
             self.model.save(folder, self.template, step, self.adapter.adapted_weights(), stream)

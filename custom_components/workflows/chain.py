@@ -1,13 +1,14 @@
 """The whole way from a site's scans to its adapted model, round after round."""
 
 import logging
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from custom_components.annotation import Annotations, draft_path, has_selection
 from custom_components.arguments import Location, checked
-from custom_components.errors import InputError
+from custom_components.errors import InputError, counted
 from custom_components.files import digest, read_json, write_bytes, write_json
 from custom_components.reports.links import for_parent
 from custom_components.sites import Cohort, RunFolder, Site
@@ -93,7 +94,7 @@ class SiteAdaptation:
             )
             logger.info("First masks: %s", self.path / "vista" / "masks")
         if annotations.missing:
-            self._ask_for(len(annotations.missing))
+            self._ask_for(annotations.missing)
             self._warn_of_edited_drafts(annotations.missing)
 
     def _unannotated_model(self) -> Location:
@@ -169,14 +170,16 @@ class SiteAdaptation:
         logger.info("Stage %d of %d: %s", list(self.stages).index(name) + 1, len(self.stages), name)
         self.output.problems |= run_stage(*self._arguments(name, **settings), may_grow=True).problems
 
-    def _ask_for(self, count: int) -> None:
+    def _ask_for(self, missing: Sequence[Mapping[str, Any]]) -> None:
         folder = self.path / "selection"
+        drafts = sorted({str(draft_path(folder, row["case"], row["round"]).parent) for row in missing})
         logger.info(
-            "Next, annotate the %d slices that are left in %s:\n  correct the files in %s,\n"
-            "  save them in %s,\nand run this command again.",
-            count,
+            "Next, annotate the %s left in %s. In the browser:\n  python -m custom_components review --output_dir %s\n"
+            "Or in your own viewer:\n  correct the files in %s,\n  save them in %s,\nand run this command again.",
+            counted(len(missing), "slice"),
             folder / "selection.csv",
-            folder / "drafts",
+            shlex.quote(str(self.path)),
+            " and ".join(drafts),
             self.annotations_dir,
         )
 

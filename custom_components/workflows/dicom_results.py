@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from custom_components.cases import Case
 from custom_components.cases.checks import check_headers
 from custom_components.cases.reading import reference_sequence
-from custom_components.errors import CaseRefusedError
+from custom_components.errors import CaseRefusedError, counted
 from custom_components.files import read_json, write_bytes, write_json
 from custom_components.preparation.extra import require_extra
 from custom_components.sites.site import Record, Site
@@ -25,7 +25,7 @@ def write_dicom_results(site: Site, cases: Sequence[Case]) -> dict[str, str]:
             except CaseRefusedError as error:
                 problems[case.name] = f"its mask could not be written as DICOM: {error}"
     if count:
-        logger.info("Wrote a DICOM SEG and an SR for %d cases: %s", count, site.path / "dicom")
+        logger.info("Wrote a DICOM SEG and an SR for %s: %s", counted(count, "case"), site.path / "dicom")
     return problems
 
 

@@ -11,7 +11,7 @@ from custom_components.cases import Case, Scan, read_label, read_scan, write_nif
 from custom_components.cases.loading import load_cases
 from custom_components.cases.naming import SUFFIXES
 from custom_components.cases.schemes import encode
-from custom_components.errors import CaseRefusedError, InputError, check_choice
+from custom_components.errors import CaseRefusedError, InputError, check_choice, counted
 from custom_components.preparation.extra import require_extra
 from custom_components.regions import SEQUENCES
 from custom_components.sites import Cohort
@@ -99,7 +99,7 @@ class ScanPreparation:
             store.write_views(self.problems)
         for path, reason in cohort.unused.items():
             logger.warning("%s was not used: %s", path, reason)
-        logger.info("%d cases are ready.", len(cohort.cases) - len(self.problems))
+        logger.info("Ready: %s.", counted(len(cohort.cases) - len(self.problems), "case"))
 
 
 def _is_kept(store: PreparedScans, case: Case) -> bool:

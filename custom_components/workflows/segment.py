@@ -20,7 +20,7 @@ from custom_components.cases.loading import load_cases
 from custom_components.cases.nifti import read_voxels
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import encode
-from custom_components.errors import CaseRefusedError, InputError
+from custom_components.errors import CaseRefusedError, InputError, counted
 from custom_components.files import file_hash, write_bytes
 from custom_components.metrics import Scores, find_collapse, uncertainty_map
 from custom_components.models import Model
@@ -291,7 +291,9 @@ class SegmentationResults(CaseResults):
                 row["case"]: row["unscored"] for row in segmented if row["case"] in present and row.get("unscored")
             }
         if flagged := [row["case"] for row in segmented if row["status"] == "flagged"]:
-            logger.warning("Flagged, as their scans look wrong: %d cases, such as %s.", len(flagged), flagged[0])
+            logger.warning(
+                "Flagged, as their scans look wrong: %s, such as %s.", counted(len(flagged), "case"), flagged[0]
+            )
         if doubtful := sum(row["review"] == "yes" for row in segmented):
             logger.info("%d of the %d masks need review; the report lists them first.", doubtful, len(segmented))
         groups = [list(own) for patient, own in itertools.groupby(segmented, lambda row: row["patient"]) if patient]

@@ -19,7 +19,7 @@ from custom_components.cases import SCHEMES, Case, write_nifti
 from custom_components.cases.loading import load_cases
 from custom_components.cases.reading import read_geometry
 from custom_components.cases.schemes import encode
-from custom_components.errors import InputError, check_choice
+from custom_components.errors import InputError, check_choice, counted
 from custom_components.files import digest, file_hash, read_json, write_bytes, write_json, write_tensors
 from custom_components.models import Model
 from custom_components.networks.features import volume_features
@@ -155,7 +155,8 @@ class SelectionResults(CaseResults):
         self._write_report(handed_out, flagged)
         if choices:
             cases = len({choice.case for choice in choices})
-            logger.info("Round %d: chose %d slices, in %d cases.", handed_out.rounds, len(choices), cases)
+            chosen = counted(len(choices), "slice"), counted(cases, "case")
+            logger.info("Round %d: chose %s, in %s.", handed_out.rounds, *chosen)
         else:
             logger.info("No new slice is due; --round %d asks for more.", handed_out.rounds + 1)
 
