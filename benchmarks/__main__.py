@@ -40,7 +40,7 @@ PARTS = {
     "adapters": (stages.adapters, False, ("small",)),
     "training": (stages.training, True, ("training",)),
     "learning": (learning.learning, True, ("large",)),
-    "scale": (script("benchmarks.scale", "SCANS", "--bundles=source_unet", "--counts=23,230"), False, ("large",)),
+    "scale": (script("benchmarks.scale", "SCANS", "--bundles=source_unet", "--counts=12,120"), False, ("large",)),
     "preparation": (script("benchmarks.preparation", "--counts=1,10"), False, ("small",)),
     "review": (script("benchmarks.review", "SCANS"), False, ("large",)),
     "nnunet": (script("benchmarks.nnunet", "speed", "--scans", "SCANS"), False, ("large",)),

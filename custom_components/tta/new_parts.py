@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from custom_components.imaging.components import components
+from custom_components.imaging.specks import without_specks
 from custom_components.metrics.confidence import SURE
-from custom_components.regions import REGIONS, nest
+from custom_components.regions import REGIONS, activate, to_levels, to_regions
 
 _LARGEST_ML = 5.0
 #: Just outside the mask, so that the uncertainty map shows the part.
@@ -18,10 +19,12 @@ _DOUBTED_LOGIT = -0.1
 def doubt_new_parts(logits: torch.Tensor, source_logits: torch.Tensor, voxel_ml: float) -> tuple[torch.Tensor, float]:
     """The logits (1, 3, X, Y, Z) without such parts, and the millilitres whose class that changes.
 
-    A part goes if the source marks the region elsewhere but not there, it has at most 5 ml, it is not the region's
-    largest, and its mean probability is below ``SURE``.
+    A part goes if the source's mask, without its specks, has the region elsewhere but not there, and the part has at
+    most 5 ml, is not the region's largest, and has a mean probability below ``SURE``.
     """
-    logits, source = logits.clone(), nest(source_logits > 0)[0].numpy(force=True)
+    probabilities = activate(source_logits)
+    levels = without_specks(to_levels(probabilities)[0, 0].cpu(), probabilities[0], voxel_ml)
+    logits, source = logits.clone(), to_regions(levels[None, None])[0].numpy()
     changed = np.zeros(logits.shape[2:], dtype=bool)
     for channel in reversed(range(len(REGIONS))):
         if not source[channel].any():

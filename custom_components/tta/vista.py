@@ -119,6 +119,7 @@ class Vista(Adapter):
         self.student = runtime.frozen(self.source)
         self.student.load_state_dict(weights)
         self._fast_student = runtime.for_inference(self.student)
+        self._fast_source = None  # It holds a large buffer, and the cases that were just labelled do not need it.
 
     def adapted_weights(self) -> dict[str, torch.Tensor]:
         return (self.source if self.student is None else self.student).state_dict()

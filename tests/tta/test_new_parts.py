@@ -34,7 +34,9 @@ def test_a_part_that_only_adaptation_marks_moves_to_the_uncertainty_map(region):
 def test_new_core_within_the_oedema_becomes_oedema():
     adapted = tumour()
     adapted[0, ET][INSIDE] = 3
-    assert levels(doubt_new_parts(adapted, tumour(), 0.1)[0])[INSIDE].unique().tolist() == [1]
+    source = tumour()
+    source[0, ET, 11, 11, 11] = 0.1  # A speck is no support.
+    assert levels(doubt_new_parts(adapted, source, 0.1)[0])[INSIDE].unique().tolist() == [1]
 
 
 @pytest.mark.parametrize("reason", ["sure", "large", "one voxel in the source", "no such region in the source"])
@@ -42,7 +44,7 @@ def test_a_part_stays_if(reason):
     adapted, source = tumour(), tumour()
     adapted[0, ET][INSIDE] = 4 if reason == "sure" else 3
     if reason == "one voxel in the source":
-        source[0, ET, 11, 11, 11] = 0.1
+        source[0, ET, 11, 11, 11] = 3
     if reason == "no such region in the source":
         source[0, :WT] = -9
     logits, volume = doubt_new_parts(adapted, source, 0.2 if reason == "large" else 0.1)
