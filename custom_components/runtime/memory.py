@@ -3,7 +3,7 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -67,6 +67,21 @@ def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
         while (item := pending.result()) is not end:
             pending = pool.submit(next, items, end)
             yield item
+
+
+def in_threads(work: Callable[[_Item], Any], items: Sequence[_Item]) -> None:
+    """Give each of torch's threads whole items. That is quicker than sharing out each of many small operations."""
+    threads = torch.get_num_threads()
+    if min(threads, len(items)) == 1:
+        for item in items:
+            work(item)
+        return
+    torch.set_num_threads(1)
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(work, items))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def channels_last(item: _Layered) -> _Layered:

@@ -4,19 +4,21 @@ A tile of 8 × 8 lines of voxels is mixed into 64 other lines, each of those tak
 are mixed into 6 × 6 lines of output. The direct way takes 324 such convolutions. The results differ by about 1e-5.
 """
 
+import functools
 import itertools
 
 import torch
 from torch import Tensor, nn
 
 from custom_components.runtime.convolution import _Conv3d
+from custom_components.runtime.memory import in_threads
 
 _POINTS = (0, 1, -1, 0.5, -0.5, 2, -2)
 _OUT, _IN = 6, 8
 #: With fewer input channels or voxels, the mixing costs more than is saved.
 _FEWEST_CHANNELS, _FEWEST_VOXELS = 32, 4096
 #: The voxels of one call to oneDNN: enough to pay for the call.
-_VOXELS_A_CALL = 4096
+_VOXELS_A_CALL = 2560
 
 
 def _evaluation(terms: int) -> Tensor:
@@ -50,9 +52,9 @@ class WinogradConv3d(_Conv3d):
         output = parts[0].new_empty(batch, *shape, self.out_channels)
         corners = list(itertools.product(*(range(0, side, _OUT) for side in shape[:2])))
         count = max(_VOXELS_A_CALL // shape[2], 1)
+        groups = [corners[first : first + count] for first in range(0, len(corners), count)]
         for result, *volumes in zip(output, *(part.movedim(1, -1).contiguous() for part in parts), strict=True):
-            for first in range(0, len(corners), count):
-                self._convolve(volumes, kernels, result, corners[first : first + count])
+            in_threads(functools.partial(self._convolve, volumes, kernels, result), groups)
         return output.movedim(-1, 1)
 
     def _suits(self, maps: Tensor) -> bool:
@@ -61,6 +63,7 @@ class WinogradConv3d(_Conv3d):
         is_cube = (self.kernel_size, self.stride) == ((3, 3, 3), (1, 1, 1))
         return is_plain and is_large and is_cube and not torch.is_grad_enabled()
 
+    @torch.inference_mode()
     def _convolve(self, volumes: list[Tensor], kernels: Tensor, result: Tensor, corners: list[tuple[int, ...]]) -> None:
         """Fill the tiles of ``result`` that start at ``corners``. It and ``volumes`` are (X, Y, Z, C)."""
         depth = result.shape[2]

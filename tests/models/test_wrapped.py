@@ -133,3 +133,16 @@ def test_a_box_is_never_smaller_than_the_window():
     for inferer, sides in ((windows, (128, 170, 112)), (None, tumour.shape)):
         model = WrappedNetwork(SegResNet(in_channels=4, out_channels=3), SEQUENCES, REGIONS, inferer)
         assert tumour[tumour_box(tumour, 1.0, model)].shape == sides
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_winograds_convolution_on_several_threads(mode):
+    layer, maps, threads = WinogradConv3d(32, 5, 3, padding=1), torch.randn(1, 32, 13, 13, 900), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        with mode():
+            found = layer(maps)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(found, conv3d(maps, layer.weight, layer.bias, padding=1).detach(), atol=2e-4, rtol=0)
