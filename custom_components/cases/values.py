@@ -54,7 +54,8 @@ def count_levels(volume: np.ndarray, spacing: Sequence[float]) -> int | None:
 def in_hounsfield_units(volume: np.ndarray, background: float) -> bool:
     """Whether the brain had a CT's values, about 20 to 45, before ``background`` was subtracted."""
     sample = sample_signal(volume, 40).astype(np.float64) + background
-    return np.count_nonzero((sample > 0) & (sample < 80)) > (0.5 if has_ct_air(background) else 0.9) * sample.size
+    soft = int(np.count_nonzero((sample > 0) & (sample < 80)))
+    return soft > (0.5 if has_ct_air(background) else 0.9) * sample.size
 
 
 def has_ct_air(background: float) -> bool:
