@@ -31,7 +31,9 @@ def forward_with_features(network: nn.Module, slices: Tensor) -> tuple[Tensor, F
     """The logits of ``slices`` (N, C, H, W) or of volumes, and the maps on the way to them."""
     maps: dict[str, Tensor] = {}
 
-    def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
+    def note(layer: nn.Module, inputs: tuple[Tensor | list[Tensor]]) -> None:
+        if not isinstance(inputs[0], Tensor):  # a skip connection's parts, which are neither the smallest nor the last
+            return
         maps["last"] = inputs[0]
         if inputs[0].shape[2:].numel() <= maps.setdefault("deepest", inputs[0]).shape[2:].numel():
             maps["deepest"] = inputs[0]

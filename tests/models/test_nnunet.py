@@ -12,6 +12,7 @@ from custom_components.cases import find_cases, read_scan
 from custom_components.errors import InputError
 from custom_components.models import load_model
 from custom_components.models.plans import Plan
+from custom_components.networks.features import forward_with_features
 from custom_components.transforms import segment
 from tests.models.results import PLANS, write_results
 from tests.support import BUNDLES, phantom, write_case
@@ -55,6 +56,12 @@ def test_batch_norm_has_the_plans_arguments_unless_the_trainer_put_it_there(plan
     arguments(plans["configurations"]["base"]).update(norm_op=f"torch.nn.{planned}", norm_op_kwargs={"eps": 1e-3})
     network = Plan(plans, "3d_fullres").network(4, 3, batch_norm=True)
     assert {layer.eps for layer in network.modules() if isinstance(layer, torch.nn.BatchNorm3d)} == {eps}
+
+
+def test_selection_gets_the_bottleneck_and_the_heads_input():
+    network = Plan(PLANS, "3d_fullres").network(4, 3)
+    _, features = forward_with_features(network, torch.randn(1, 4, 8, 8, 8))
+    assert (features.deepest.shape, features.finest.shape) == ((1, 8, 4, 4, 4), (1, 1, 8, 8, 8))
 
 
 def test_a_wrong_folder_gets_a_hint(tmp_path):
