@@ -18,7 +18,7 @@ from custom_components.files import read_json, write_json
 from custom_components.sites.owned import STORE
 from custom_components.sites.run_folder import LOCK
 
-_STAGE = re.compile(r"^Stage \d+ of \d+: (\w+)", re.MULTILINE)
+_STAGE = re.compile(r"^Stage: (\w+)", re.MULTILINE)
 _BAR = re.compile(r"^([\w -]+): +\d+%\|.*\| *(\d+)/(\d+) \[[\d:]+<([\d:]+|\?)", re.MULTILINE)
 _ERROR = re.compile(r"^error: (.*)", re.MULTILINE | re.DOTALL)
 
@@ -92,7 +92,7 @@ class Job:
 def read_progress(log: str) -> dict[str, Any]:
     r"""The chain's stage, and the last progress bar in it.
 
-    >>> read_progress("Stage 3 of 4: adaptation\nfine-tuning:  25%|##  | 5/20 [00:25<01:15,  5.00s/step]")
+    >>> read_progress("Stage: adaptation\nfine-tuning:  25%|##  | 5/20 [00:25<01:15,  5.00s/step]")
     {'stage': 'adaptation', 'task': 'fine-tuning', 'done': 5, 'total': 20, 'seconds': 75}
     """
     *earlier, last = _STAGE.split(log)

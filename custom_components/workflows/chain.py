@@ -167,7 +167,7 @@ class SiteAdaptation:
         return companion(self.root, bundle), [config], settings
 
     def _run(self, name: str, **settings: Any) -> None:
-        logger.info("Stage %d of %d: %s", list(self.stages).index(name) + 1, len(self.stages), name)
+        logger.info("Stage: %s", name)
         self.output.problems |= run_stage(*self._arguments(name, **settings), may_grow=True).problems
 
     def _ask_for(self, missing: Sequence[Mapping[str, Any]]) -> None:
