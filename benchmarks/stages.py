@@ -145,8 +145,7 @@ def _steps(engine: Any, count: int = 12) -> tuple[float, float]:
     }
     for event, times in marks.items():
         engine.add_event_handler(event, lambda _, times=times: times.append(time.perf_counter()))
-    engine.add_event_handler(Events.ITERATION_COMPLETED(once=count + 2), engine.interrupt)
-    engine.logger.disabled = True  # Ignite reports an engine that is never resumed as an error.
+    engine.add_event_handler(Events.ITERATION_COMPLETED(once=count + 2), engine.terminate, skip_completed=True)
     with contextlib.redirect_stderr(io.StringIO()):
         engine.run()
     asked, started, ended = (np.array(times[2 : count + 2]) for times in marks.values())
